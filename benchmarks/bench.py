@@ -11,14 +11,11 @@ import os
 import statistics
 import subprocess
 import sys
-import time
 from typing import Any
 
 from harness import duration, table, timed
 
 ROUNDS = 17
-# The driver reports a load for a moment after the work has ended, and the card then passes for busy.
-SETTLING_SECONDS = 2
 COPIES = ["pinned-to-device", "pinned-to-host", "pageable-to-device", "pageable-to-host", "device-to-device"]
 
 # Prints a rate in GB/s for each line of `work size` that it reads.
@@ -93,13 +90,9 @@ def main(torchup: str, python: str, *options: str) -> None:
     card, figures = measure(native)
     fp32, limit = figures["fp32"]["rate"], figures["fp32"]["theoretical"]
     rows = [["FP32 kernel", f"{fp32:.1f} TFLOP/s", f"limit {limit:.1f}", f"{fp32 / limit:.3f}", "0.85 or more"]]
-    seconds = []
-    for _ in range(3):
-        time.sleep(SETTLING_SECONDS)
-        seconds.append(timed(native))
+    seconds = [timed(native) for _ in range(5)]
     rows.append(["bench --no-env", duration(statistics.median(seconds)), "", "", "under 3 s"])
     if "--tune" in options:
-        time.sleep(SETTLING_SECONDS)
         rows.append(["tune", duration(timed([torchup, "tune", "--env", python])), "", "", "under 90 s"])
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     rows += copies(native, python, card["uuid"], {work: figures[work]["size"] for work in COPIES})

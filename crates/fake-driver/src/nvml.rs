@@ -107,7 +107,8 @@ card_functions! {
         put(out.wrapping_add(1).cast(), [total, 0, free, used])
     }
     nvmlDeviceGetUtilizationRates(card, _, out: *mut [u32; 2]) {
-        if card.mig.is_some() { NOT_SUPPORTED } else { put(out, [card.load, 0]) }
+        let is_gone = card.load_lasts_while.as_ref().is_some_and(|file| std::fs::remove_file(file).is_err());
+        if card.mig.is_some() { NOT_SUPPORTED } else { put(out, [if is_gone { 0 } else { card.load }, 0]) }
     }
     nvmlDeviceGetComputeMode(card, _, out: *mut u32) { put(out, card.compute_mode) }
     nvmlDeviceGetComputeRunningProcesses_v3(card, _, count: *mut u32, out: *mut u64) { list_processes(card, false, 3, count, out) }

@@ -30,6 +30,8 @@ pub struct Card {
     pub total_mib: u64,
     pub used_mib: u64,
     pub load: u32,
+    /// A file that the first reading of the load removes. Without it the load is gone.
+    pub load_lasts_while: Option<std::path::PathBuf>,
     pub compute_mode: u32,
     pub processes: Vec<Process>,
     /// A folder in which real processes announce themselves: see `tenants.rs`.

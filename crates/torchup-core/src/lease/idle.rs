@@ -46,6 +46,8 @@ pub(super) struct Occupancy<'a> {
     /// Somebody does use it.
     work: Option<Message>,
     work_is_own: bool,
+    /// Its load is the only sign of use.
+    pub may_have_ended: bool,
     is_exclusive: bool,
     pub has_display: bool,
     pub load: u32,
@@ -93,16 +95,16 @@ impl<'a> Occupancy<'a> {
             little_memory(memory) + on_screen.filter(|_| !scene.desktop_is_hidden).unwrap_or(2 * GIB)
         };
         let (memory, load) = (reading.get(), gpu.load.get().filter(|_| device.slice.is_none()).unwrap_or(0));
-        let work = match memory {
+        let occupant = match memory {
             _ if !compute.is_empty() => Some(describe(&compute, memory)),
             Some(memory) if memory.used > allowance(memory) => {
                 Some(msg!("held-memory", memory = text::size(memory.used)))
             }
-            _ if load > if has_display { DESKTOP_LOAD } else { LOW_LOAD } => {
-                Some(msg!("held-load", load = load))
-            }
             _ => None,
         };
+        let is_loaded = load > if has_display { DESKTOP_LOAD } else { LOW_LOAD };
+        let may_have_ended = is_loaded && occupant.is_none() && claims.is_empty() && fault.is_none();
+        let work = occupant.or_else(|| is_loaded.then(|| msg!("held-load", load = load)));
         let work_is_own = if compute.is_empty() {
             has_display
         } else {
@@ -116,7 +118,18 @@ impl<'a> Occupancy<'a> {
         let spare =
             claims.iter().map(promised).fold(memory.map_or(0, |memory| memory.free), u64::saturating_sub);
         let is_exclusive = gpu.compute_mode.get() == Some(ComputeMode::Exclusive);
-        Self { memory, claims, fault, work, work_is_own, is_exclusive, has_display, load, spare }
+        Self {
+            memory,
+            claims,
+            fault,
+            work,
+            work_is_own,
+            may_have_ended,
+            is_exclusive,
+            has_display,
+            load,
+            spare,
+        }
     }
 
     pub fn is_untouched(&self) -> bool {

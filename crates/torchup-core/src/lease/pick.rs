@@ -26,6 +26,8 @@ pub struct Picked {
 pub struct Shortfall {
     pub wanted: usize,
     pub free: usize,
+    /// Refused for their load alone, which the driver reports for a moment after the work has ended.
+    pub settling: usize,
     /// One line for each device that cannot be had.
     pub held: Vec<Message>,
     /// The UUIDs worth waiting for.
@@ -35,6 +37,10 @@ pub struct Shortfall {
 impl Shortfall {
     pub fn waiting_may_help(&self) -> bool {
         self.awaited.len() >= self.wanted
+    }
+
+    pub fn a_moment_may_help(&self) -> bool {
+        self.free + self.settling >= self.wanted
     }
 
     pub fn problem(&self) -> Problem {
@@ -138,6 +144,7 @@ pub fn pick(scene: &Scene, request: &Request, eligible: &[Device]) -> Result<Pic
     let candidates: Vec<Candidate> = eligible.iter().map(candidate).collect();
 
     let (mut free, mut held, mut awaited) = (Vec::new(), Vec::new(), Vec::new());
+    let mut settling = 0;
     let mut refuse = |candidate: &Candidate, why: Message| held.push((candidate.device, why));
     for candidate in &candidates {
         if let Some(why) = never_fits(gpus, request, candidate) {
@@ -147,7 +154,10 @@ pub fn pick(scene: &Scene, request: &Request, eligible: &[Device]) -> Result<Pic
         awaited.push(candidate.uuid.to_owned());
         match candidate.occupancy.admits(request.min_free_memory, gpus.len() == 1) {
             Ok(_) => free.push(candidate),
-            Err(why) => refuse(candidate, why),
+            Err(why) => {
+                settling += usize::from(candidate.occupancy.may_have_ended);
+                refuse(candidate, why);
+            }
         }
     }
     free.sort_by_key(|Candidate { device, occupancy, .. }| {
@@ -167,6 +177,7 @@ pub fn pick(scene: &Scene, request: &Request, eligible: &[Device]) -> Result<Pic
         return Err(Shortfall {
             wanted,
             free: free.len(),
+            settling,
             held: held.into_iter().map(line).collect(),
             awaited,
         });

@@ -81,6 +81,7 @@ fn each_sign_of_use_rules_a_card_out_and_a_display_does_not() {
     assert_eq!((case.picks(1), case.picks(3)), (vec![6], vec![5, 6, 7]));
     let shortfall = case.decide(4).unwrap_err();
     assert!(shortfall.held.len() == 5 && shortfall.waiting_may_help());
+    assert!(shortfall.a_moment_may_help() && !case.decide(5).unwrap_err().a_moment_may_help());
     assert!(!case.decide(9).unwrap_err().waiting_may_help());
 }
 

@@ -26,6 +26,8 @@ pub use os::user;
 /// The claims that a job runs under. A torchup inside the job may use those cards.
 pub const CLAIM_VARIABLE: &str = "TORCHUP_CLAIM";
 const GLANCE: Duration = Duration::from_millis(200);
+/// NVML's load is the mean of its last period, which lasts up to a second.
+const SETTLING: Duration = Duration::from_millis(1500);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Wait {
@@ -269,6 +271,12 @@ impl Attempt<'_> {
     }
 }
 
+fn look_again(before: &Machine) -> Result<Machine> {
+    let fresh = driver::observe(Detail::Usage);
+    let has_answered = fresh.driver.answered == before.driver.answered && !fresh.gpus.is_empty();
+    if has_answered { Ok(fresh) } else { Err(fresh.driver_problem()) }
+}
+
 /// Picks cards, starting from an observation with [`Detail::Usage`]. While it waits, `on_wait` is told
 /// what is lacking and how many are ahead.
 pub fn acquire(
@@ -284,6 +292,7 @@ pub fn acquire(
     let mut attempt =
         Attempt { order, folder, visibility, links, user: user(), ticket: None, lock_was_stuck: false };
     let deadline = if let Wait::For(limit) = order.wait { Some(Instant::now() + limit) } else { None };
+    let started = Instant::now();
     loop {
         let shortfall = match attempt.try_once(&machine)? {
             Ok((Picked { devices, mut warnings }, claim)) => {
@@ -299,6 +308,13 @@ pub fn acquire(
         if !shortfall.waiting_may_help() {
             return Err(shortfall.problem());
         }
+        if shortfall.a_moment_may_help() && started.elapsed() < SETTLING {
+            std::thread::sleep(GLANCE);
+            if let Ok(fresh) = look_again(&machine) {
+                machine = fresh;
+                continue;
+            }
+        }
         if order.wait == Wait::No {
             return Err(shortfall.problem().hint(msg!("pick-hint-wait")));
         }
@@ -309,12 +325,12 @@ pub fn acquire(
         // A driver that misses one answer must not cost hours in the queue.
         machine = loop {
             attempt.rest(&shortfall, deadline)?;
-            let fresh = driver::observe(Detail::Usage);
-            if fresh.driver.answered == machine.driver.answered && !fresh.gpus.is_empty() {
-                break fresh;
-            }
-            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                return Err(fresh.driver_problem());
+            match look_again(&machine) {
+                Ok(fresh) => break fresh,
+                Err(problem) if deadline.is_some_and(|deadline| Instant::now() >= deadline) => {
+                    return Err(problem);
+                }
+                Err(_) => {}
             }
         };
     }

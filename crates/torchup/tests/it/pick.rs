@@ -51,6 +51,18 @@ fn a_pair_is_picked_by_its_link() {
 }
 
 #[test]
+fn a_load_that_lingers_after_a_job_is_waited_out_and_one_that_lasts_is_not() {
+    let mut scenario = Scenario::idle(1);
+    scenario.cards[0].load = 29;
+    let sandbox = Sandbox::with_driver(&scenario);
+    sandbox.torchup(&["pick"]).run().exits(3).says("29% load");
+    sandbox.write("lingering", "");
+    scenario.cards[0].load_lasts_while = Some(sandbox.path("project/lingering"));
+    sandbox.set_scenario(&scenario);
+    assert_eq!(picks(&mut sandbox.torchup(&["pick"])), "0");
+}
+
+#[test]
 fn mig_slices_are_claimed_one_by_one_and_named_by_uuid() {
     let mut scenario = Scenario::idle(1);
     let slice = |uuid: &str| Card { uuid: uuid.into(), total_mib: 10_000, ..Card::default() };

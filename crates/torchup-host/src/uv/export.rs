@@ -46,7 +46,7 @@ impl Uv {
     pub fn build_wheel(&self, source: &Path, python: PythonVersion, folder: &Path) -> Result<PathBuf> {
         let failure = || msg!("bundle-cannot-build", name = places::file_name(source));
         let mut command = self.command(&["build", "--wheel", "--no-create-gitignore"]);
-        self.settings.add_sources(&mut command);
+        self.settings.add_sources(&mut command, Vec::new());
         command.arg(format!("--python={python}")).arg("--out-dir").arg(folder).arg(source);
         Self::run(&mut command, failure(), &mut |_| ())?;
         places::entries(folder).pop().ok_or_else(|| Problem::failed(failure()))

@@ -90,7 +90,9 @@ fn installers(prefix: &Path, settings: &Settings) -> Vec<Command> {
         pip.args(["-m", "pip", "install", "--no-input", "--only-binary=:all:", "--target"]).arg(prefix);
         pip.envs([("PIP_REQUIRE_VIRTUALENV", "0"), ("PIP_USER", "0")])
             .envs(settings.index_url.iter().map(|url| ("PIP_INDEX_URL", url)));
-        pip.args(settings.find_links.iter().map(|links| format!("--find-links={links}")));
+        if !settings.find_links.is_empty() {
+            pip.env("PIP_FIND_LINKS", torchup_core::text::join(settings.find_links_as_urls(), " "));
+        }
         // A folder of wheels has whichever uv its maker had.
         if settings.no_index || settings.offline {
             pip.args(["--no-index", &format!("uv>={}", Version::new(OLDEST_VERSION))]);

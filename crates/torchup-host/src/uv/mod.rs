@@ -244,20 +244,14 @@ impl Uv {
     }
 
     fn add_inputs(&self, command: &mut Command, install: &Install) -> Result<()> {
-        self.settings.add_sources(command);
+        let pages = install.links.iter().map(|link| self.page_for(&self.settings.mirrors.moved(link)));
+        let folders = install.folders.iter().map(|folder| Ok(places::file_url(folder)));
+        self.settings.add_sources(command, pages.chain(folders).collect::<Result<_>>()?);
         self.add_terms(command, &install.terms)?;
         command
             .arg("--no-sources")
             .arg("-c")
             .arg(self.scratch_file("constraints.txt", &install.constraints.join("\n"))?);
-        for link in &install.links {
-            command
-                .arg("--find-links")
-                .arg(self.page_for(&self.settings.mirrors.moved(link))?.replace(',', "%2C"));
-        }
-        for folder in &install.folders {
-            command.arg("--find-links").arg(places::file_url(folder));
-        }
         if let Some((platform, glibc)) = install.platform {
             aim_at(command, platform, glibc);
         }

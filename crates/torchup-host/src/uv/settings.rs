@@ -250,14 +250,20 @@ impl Settings {
         command.args(self.offline.then_some("--offline"));
     }
 
-    pub(super) fn add_sources(&self, command: &mut Command) {
+    pub(super) fn find_links_as_urls(&self) -> impl Iterator<Item = String> {
+        self.find_links.iter().map(|links| {
+            let remote = || links.replace(' ', "%20");
+            wheelhouse::local_path(links).map_or_else(remote, |path| places::file_url(&path))
+        })
+    }
+
+    /// The pages and folders go through a variable too, which any `--find-links` option would overrule.
+    pub(super) fn add_sources(&self, command: &mut Command, more_urls: Vec<String>) {
         command.args(self.no_index.then_some("--no-index"));
-        for links in &self.find_links {
-            // As a URL, with its commas escaped: uv splits this option's value on them.
-            let url =
-                wheelhouse::local_path(links).map_or_else(|| links.clone(), |path| places::file_url(&path));
-            command.arg(format!("--find-links={}", url.replace(',', "%2C")));
-        }
+        // uv splits the value on commas.
+        let urls = self.find_links_as_urls().chain(more_urls).map(|url| url.replace(',', "%2C"));
+        let all = Some(text::join(urls, ",")).filter(|all| !all.is_empty());
+        command.envs(all.map(|all| ("UV_FIND_LINKS", all)));
     }
 }
 

@@ -120,3 +120,21 @@ fn a_login_from_netrc_or_from_uvs_variables_reaches_its_own_host_alone() {
     assert_done(&sandbox, torchup(&["export", "lock", "-v"]));
     assert!(storage.requests().iter().all(|request| request.login.is_none()));
 }
+
+#[test]
+fn no_password_is_on_a_command_line_where_other_users_would_see_it() {
+    let (sandbox, link) = with_index();
+    link.behave(|request| match request.login.as_deref() {
+        Some(LOGIN) => CUT,
+        _ => Answer::Only("401 Unauthorized".into()),
+    });
+    let uv = sandbox.command("sh").args(["-c", "command -v uv"]).run().exits(0).stdout;
+    sandbox.add_program("uv", &format!(r#"echo "$@" >> ~/command-lines; exec '{}' "$@""#, uv.trim()));
+    let private = link.url.replace("://", "://me:s%40cret@");
+    let page = format!("{private}/whl/cu121/torch/");
+    let from_page = ["--torch-backend", "cu121", "--find-links", &page];
+    assert_done(&sandbox, setup_afresh(&sandbox, &private).args(from_page).run());
+    assert!(link.requests().iter().any(|request| request.is_download && request.path.starts_with("/whl/")));
+    let lines = std::fs::read_to_string(sandbox.path("home/command-lines")).unwrap();
+    assert!(lines.contains("pip install") && !lines.contains("cret"), "{lines}");
+}

@@ -1,6 +1,7 @@
 //! Downloads that finish: in ranges, over several connections, resumed within a run and across runs,
 //! and checked against their hash before they get their name.
 
+mod pace;
 mod partial;
 mod pool;
 mod relay;

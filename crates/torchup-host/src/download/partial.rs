@@ -120,6 +120,10 @@ impl Partial {
         self.done.len()
     }
 
+    pub fn piece_at(&self, offset: u64) -> usize {
+        usize::try_from(offset / self.piece_size).unwrap_or(usize::MAX)
+    }
+
     fn span(&self, piece: usize) -> Range<u64> {
         let start = piece as u64 * self.piece_size;
         start..(start + self.piece_size).min(self.identity.size)
@@ -142,7 +146,7 @@ impl Partial {
     pub fn write(&mut self, mut offset: u64, mut bytes: &[u8]) -> io::Result<u64> {
         let (mut gained, index) = (0, |number: u64| usize::try_from(number).unwrap_or(usize::MAX));
         while !bytes.is_empty() && offset < self.identity.size {
-            let piece = index(offset / self.piece_size);
+            let piece = self.piece_at(offset);
             let missing = self.missing(piece);
             let (within, rest) = bytes.split_at(bytes.len().min(index(missing.end - offset)));
             let new = missing.start.checked_sub(offset).and_then(|known| within.get(index(known)..));

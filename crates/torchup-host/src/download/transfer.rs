@@ -8,9 +8,11 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use sha2::{Digest, Sha256};
 
+use super::pace::Pace;
 use super::partial::{Identity, Partial, Paths, SMALLEST_PIECE};
 use super::pool::{Pool, Slot, TICK};
 use super::source::{Reply, Setback, Sources, Turn};
@@ -19,8 +21,8 @@ use crate::store;
 
 const WORKERS: usize = 16;
 const BLOCK: usize = 128 << 10;
-/// So much is handed on before looking again for a wish to stop.
-const LONGEST_STRETCH: u64 = 64 << 20;
+/// So much is handed on before telling the workers, and looking again for a wish to stop.
+const LONGEST_STRETCH: u64 = SMALLEST_PIECE;
 
 /// Receives a file in order. Its last bytes come only once its hash is known to be right.
 pub trait Sink {
@@ -43,6 +45,7 @@ struct State {
     /// Whether a server has confirmed what an earlier run left.
     is_confirmed: bool,
     taken: BTreeSet<usize>,
+    pace: Pace,
     /// A worker is reading the whole file from a server with no ranges.
     is_streaming: bool,
     end: Option<End>,
@@ -55,6 +58,7 @@ struct Attempt {
     paths: Paths,
     state: Mutex<State>,
     advanced: Condvar,
+    wanted_more: Condvar,
     is_over: AtomicBool,
 }
 
@@ -229,11 +233,16 @@ impl Attempt {
 
     fn take_piece(&self) -> Option<usize> {
         let mut state = self.state();
-        let partial = state.partial.as_ref().filter(|_| !self.is_over())?;
-        let is_free = |piece: &usize| !partial.missing(*piece).is_empty() && !state.taken.contains(piece);
-        let piece = (0..partial.pieces()).find(is_free)?;
-        state.taken.insert(piece);
-        Some(piece)
+        loop {
+            let partial = state.partial.as_ref().filter(|_| !self.is_over())?;
+            let is_free = |piece: &usize| !partial.missing(*piece).is_empty() && !state.taken.contains(piece);
+            let piece = (0..partial.pieces()).find(is_free)?;
+            if state.pace.allows(piece) {
+                state.taken.insert(piece);
+                return Some(piece);
+            }
+            state = self.wanted_more.wait_timeout(state, TICK).unwrap_or_else(PoisonError::into_inner).0;
+        }
     }
 
     fn work(&self, buffer: &mut [u8]) {
@@ -266,10 +275,14 @@ impl Attempt {
 
     /// Waits for contiguous bytes beyond `position`. Returns where they end, and the file's size.
     fn wait(&self, position: u64) -> Result<(u64, u64), End> {
-        let mut state = self.state();
+        let (mut state, mut waited) = (self.state(), Duration::ZERO);
         loop {
             if self.is_over() {
                 return Err(state.end.take().unwrap_or(End::Failed(Failure::Cancelled)));
+            }
+            let piece = state.partial.as_ref().map_or(0, |partial| partial.piece_at(position));
+            if state.pace.note(piece, waited) {
+                self.wanted_more.notify_all();
             }
             if let Some(partial) = state.partial.as_ref().filter(|_| state.is_confirmed) {
                 let size = partial.identity.size;
@@ -278,7 +291,9 @@ impl Attempt {
                     return Ok((ready.min(position + LONGEST_STRETCH), size));
                 }
             }
+            let since = Instant::now();
             state = self.advanced.wait_timeout(state, TICK).unwrap_or_else(PoisonError::into_inner).0;
+            waited = since.elapsed();
         }
     }
 }
@@ -367,13 +382,15 @@ fn attempt(
     let is_confirmed = partial
         .as_ref()
         .is_some_and(|partial| partial.identity.version == file.sha256 && partial.first_missing().is_none());
+    let pace = if partial.is_some() { Pace::unlimited() } else { Pace::default() };
     let attempt = Arc::new(Attempt {
         pool: Arc::clone(pool),
         sources: Arc::clone(sources),
         file: file.clone(),
         paths: paths.clone(),
-        state: Mutex::new(State { partial, is_confirmed, ..State::default() }),
+        state: Mutex::new(State { partial, is_confirmed, pace, ..State::default() }),
         advanced: Condvar::new(),
+        wanted_more: Condvar::new(),
         is_over: AtomicBool::new(false),
     });
     let leader = Arc::clone(&attempt);

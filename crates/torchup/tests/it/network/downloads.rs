@@ -110,6 +110,22 @@ fn a_busy_server_and_a_stall_are_waited_out() {
 }
 
 #[test]
+fn later_pieces_are_fetched_while_the_first_ones_are_slow() {
+    let (sandbox, link) = with_index();
+    let starts = [0, SIZE / 3];
+    link.on_download(move |request| match request.range {
+        Some((first, _)) if request.path.contains("torch-") && starts.contains(&first) => Answer::Stall,
+        _ => Answer::Sound,
+    });
+    setup(&sandbox, &link).env("UV_HTTP_TIMEOUT", "5").run().exits(0);
+    assert_whole(&sandbox);
+    let downloads = link.requests().into_iter().filter(|request| request.is_download);
+    let firsts: Vec<usize> = downloads.filter_map(|request| Some(request.range?.0)).collect();
+    let turn = |first: usize| firsts.iter().position(|&other| other == first).unwrap();
+    assert!(turn(2 * SIZE / 3) < turn(100), "{firsts:?}");
+}
+
+#[test]
 fn a_password_goes_to_its_own_host_and_nowhere_else() {
     let (sandbox, link) = with_index();
     let storage = Link::start(sandbox.path("srv"));

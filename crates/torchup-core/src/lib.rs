@@ -9,6 +9,7 @@ pub mod check;
 pub mod cluster;
 pub mod conda;
 pub mod config;
+pub mod credentials;
 pub mod env;
 pub mod explain;
 pub mod export;

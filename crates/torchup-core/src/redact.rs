@@ -52,7 +52,10 @@ impl Redactor {
     }
 
     pub fn text(&self, text: &str) -> String {
-        let mut text = crate::text::without_credentials(text);
+        let mut text = crate::credentials::without_login(text);
+        if self.rules.is_empty() {
+            return crate::credentials::without_tokens(&text);
+        }
         for (pattern, mark) in &self.rules {
             // Twice, since two matches can share the one character between them.
             for _ in 0..2 {

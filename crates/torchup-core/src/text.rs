@@ -62,17 +62,9 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// Removes `user:password@` from every URL in the text.
+/// Removes the login and any token from every URL in the text.
 pub fn without_credentials(text: &str) -> String {
-    let mut clean = String::with_capacity(text.len());
-    let mut rest = text;
-    while let Some((before, after)) = rest.split_once("://") {
-        clean.push_str(before);
-        clean.push_str("://");
-        let authority = after.find(|c: char| c == '/' || c.is_whitespace()).unwrap_or(after.len());
-        rest = after[..authority].rfind('@').map_or(after, |at| &after[at + 1..]);
-    }
-    clean + rest
+    crate::credentials::without_tokens(&crate::credentials::without_login(text))
 }
 
 pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {

@@ -17,6 +17,7 @@ pub mod lease;
 #[cfg(target_os = "macos")]
 mod macos;
 pub mod mirrors;
+mod parallel;
 pub mod places;
 pub mod process;
 pub mod project;

@@ -4,10 +4,11 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use torchup_core::config::{Document, Value};
+use torchup_core::credentials::without_login;
 use torchup_core::message::Message;
 use torchup_core::mirror::{self, Allowed, DEFAULT, List, Mirror, Sought};
 use torchup_core::problem::{Problem, Result};
-use torchup_core::text::{MIB, without_credentials};
+use torchup_core::text::MIB;
 use torchup_core::version::Variant;
 use torchup_core::wheel::{Wheel, wheels_on_page};
 use torchup_core::{msg, text};
@@ -136,6 +137,14 @@ impl Mirrors {
         self.warn
             .iter()
             .for_each(|warn| warn(msg!("mirror-stands-in", failed = failed, next = next, why = why)));
+    }
+
+    /// Warns that the file at `failed` is given up for the one at `next`.
+    pub(crate) fn note_wrong_file(failed: &str, next: &str, why: &Message) {
+        let host = |url: &str| url::Url::parse(url).map(|url| url.origin().unicode_serialization());
+        if let (Some(mirrors), Ok(failed), Ok(next)) = (ADOPTED.get(), host(failed), host(next)) {
+            mirrors.note_switch(&failed, &next, why);
+        }
     }
 
     /// With their credentials.
@@ -315,7 +324,7 @@ impl Mirrors {
 }
 
 fn path_under(url: &str, root: &str) -> Option<String> {
-    without_credentials(url).strip_prefix(&format!("{}/", without_credentials(root))).map(str::to_owned)
+    without_login(url).strip_prefix(&format!("{}/", without_login(root))).map(str::to_owned)
 }
 
 fn lacks(variant: &Variant) -> String {

@@ -19,7 +19,28 @@ const CUDA_PATCHES: [(u32, u32, u32); 10] = [
 ];
 const CONTEXT: &str = "/context";
 
-pub const IGNORED: &str = ".venv\n.git\n**/__pycache__\n*-bundle\n*-bundle.tar\n";
+/// A .dockerignore that also leaves out these paths from the project's folder.
+pub fn ignored(paths: &[String]) -> String {
+    let escape = |c: char| match c {
+        '*' | '?' | '[' | ']' | '\\' => format!("\\{c}"),
+        _ if c.is_control() => "?".to_owned(),
+        plain => plain.to_string(),
+    };
+    let pattern = |path: &String| format!("/{}\n", path.chars().map(escape).collect::<String>());
+    let own: String = paths.iter().filter(|path| *path != ".venv").map(pattern).collect();
+    format!(".venv\n.git\n**/__pycache__\n*-bundle\n*-bundle.tar\n{own}")
+}
+
+/// Whether a line of this .dockerignore covers the path, or a folder above it.
+pub fn is_ignored(path: &str, patterns: &str) -> bool {
+    let covers = |line: &str| {
+        let line = line.trim().trim_start_matches("./").trim_end_matches("/**").trim_end_matches("/*");
+        let pattern = regex::escape(&line.trim_matches('/').replace('\\', ""));
+        let pattern = pattern.replace(r"\*\*/", "(.*/)?").replace(r"\*", "[^/]*").replace(r"\?", "[^/]");
+        regex::Regex::new(&format!("^{pattern}(/|$)")).is_ok_and(|pattern| pattern.is_match(path))
+    };
+    patterns.lines().any(covers)
+}
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Frozen, Needs, Origin, Package, public_url};
-use crate::catalog::{Catalog, FAMILY};
+use crate::catalog::Catalog;
 use crate::machine::Platform;
 use crate::message::Message;
 use crate::mirror::Sought;
@@ -11,7 +11,7 @@ use crate::plan::Plan;
 use crate::problem::{Problem, Result};
 use crate::project::{self, Project};
 use crate::python::PythonVersion;
-use crate::requirement::{Markers, Requirement, normalize};
+use crate::requirement::{Requirement, normalize};
 use crate::select::{self, Reason, Request};
 use crate::target::Target;
 use crate::version::{Variant, Version, without_label};
@@ -284,16 +284,8 @@ impl Lock {
 
     /// What this project asks for and the lock does not hold.
     pub fn unmet(&self, project: &Project) -> Vec<Requirement> {
-        let markers = Markers::new(self.stamp.platform, self.stamp.python);
-        let is_met = |need: &Requirement| {
-            let admits = |version: &Version| select::admits(need.specifiers(), version);
-            let mut held = self.packages.iter().filter(|entry| entry.name == need.name());
-            held.any(|entry| entry.version.as_ref().is_none_or(admits))
-        };
-        let of_torch =
-            FAMILY.iter().filter_map(|name| project.wants(name, &markers)).map(|need| need.value.clone());
-        let others = project.phases(self.stamp.platform, &markers).requirements;
-        of_torch.chain(others).filter(|need| need.applies(&markers) && !is_met(need)).collect()
+        let held: Vec<Package> = self.packages.iter().map(Entry::package).collect();
+        super::unmet(&held, project, self.stamp.platform, self.stamp.python)
     }
 
     /// Changes when the packages do, and not when only their source does.

@@ -10,7 +10,9 @@ use std::fmt::Write as _;
 
 use crate::catalog::FAMILY;
 use crate::machine::{Capability, Platform};
+use crate::project::{self, Project, Route};
 use crate::python::PythonVersion;
+use crate::requirement::{Markers, Requirement};
 use crate::text::{self, without_credentials};
 use crate::version::{Variant, Version, without_label};
 
@@ -95,6 +97,7 @@ impl Package {
                 let within = subdirectory.as_ref().map(|folder| format!("#subdirectory={folder}"));
                 from(&format!("git+{url}@{commit}{}", within.unwrap_or_default()))
             }
+            (Origin::Archive { url, .. }, _) if url.starts_with("./") => url.clone(),
             (Origin::Archive { url, sha256: Some(hash) }, _) => from(&format!("{url}#sha256={hash}")),
             (Origin::Archive { url, sha256: None }, _) => from(url),
             (Origin::Folder { path, editable }, _) => {
@@ -120,6 +123,38 @@ impl Package {
     }
 }
 
+/// What the project asks for, and these packages do not give.
+pub fn unmet(
+    held: &[Package],
+    project: &Project,
+    platform: Platform,
+    python: PythonVersion,
+) -> Vec<Requirement> {
+    let markers = Markers::new(platform, python);
+    let is_met = |need: &Requirement| {
+        let admits = |version: &Version| crate::select::admits(need.specifiers(), version);
+        let mut named = held.iter().filter(|package| package.name == need.name());
+        named.any(|package| package.version.as_ref().is_none_or(admits))
+    };
+    let of_torch = FAMILY.iter().filter_map(|name| project.wants(name, &markers));
+    let of_torch =
+        of_torch.filter(|need| need.origin != project::Origin::Default).map(|need| need.value.clone());
+    let phases = project.phases(platform, &markers);
+    let is_overridden =
+        |need: &Requirement| project.overrides.iter().any(|own| own.value.name() == need.name());
+    let others =
+        phases.requirements.into_iter().filter(|need| !project.files.is_empty() && !is_overridden(need));
+    of_torch.chain(others).filter(|need| need.applies(&markers) && !is_met(need)).collect()
+}
+
+/// `./wheels/x.whl` for a file under `folder_url`, unless its name would need quoting.
+pub fn relative_path(url: &str, folder_url: &str) -> Option<String> {
+    let rest = url.strip_prefix(folder_url.trim_end_matches('/'))?;
+    let rest = percent_encoding::percent_decode_str(rest).decode_utf8().ok()?;
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./+".contains(c);
+    ((rest.is_empty() || rest.starts_with('/')) && rest.chars().all(is_plain)).then(|| format!(".{rest}"))
+}
+
 /// Where the packages are, other than the installer's own default. No URL holds credentials.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Sources {
@@ -128,7 +163,8 @@ pub struct Sources {
     pub no_index: bool,
     pub index: Option<String>,
     pub extra_indexes: Vec<String>,
-    /// As URLs.
+    pub routes: Vec<Route>,
+    /// As URLs, or as paths from the project's folder.
     pub links: Vec<String>,
 }
 
@@ -168,6 +204,20 @@ impl Frozen {
         format!("{}+{}", without_label(&self.torch), self.variant)
     }
 
+    /// For a file that lies in the project's folder, and travels with it.
+    #[must_use]
+    pub fn relative_to(&self, folder_url: &str) -> Self {
+        let mut moved = self.clone();
+        let archives = moved.packages.iter_mut().filter_map(|package| match &mut package.origin {
+            Origin::Archive { url, .. } => Some(url),
+            _ => None,
+        });
+        for url in archives.chain(&mut moved.sources.links) {
+            *url = relative_path(url, folder_url).unwrap_or(url.clone());
+        }
+        moved
+    }
+
     fn heading(&self, format: &str) -> String {
         format!("{MARK} {format}`: torch {}, Python {}, {}.\n", self.build_name(), self.python, self.platform)
     }
@@ -175,7 +225,7 @@ impl Frozen {
     /// pip's options, as pairs. The PyTorch index comes as the family's own pages: as an index it would
     /// hide PyPI from uv for every package that it has an old copy of.
     fn source_options(&self) -> Vec<(&'static str, String)> {
-        let Sources { torch_index, no_index, index, extra_indexes, links } = &self.sources;
+        let Sources { torch_index, no_index, index, extra_indexes, links, .. } = &self.sources;
         let family =
             self.packages.iter().filter(|package| package.is_family() && package.origin == Origin::Index);
         let pages = family.filter_map(|package| {

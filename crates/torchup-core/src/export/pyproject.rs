@@ -7,7 +7,9 @@ use crate::catalog::needs_numpy_1;
 use crate::machine::Os;
 use crate::message::Message;
 use crate::msg;
-use crate::requirement::{Requirement, normalize};
+use crate::project::Route;
+use crate::requirement::{Markers, Requirement, normalize};
+use crate::text::without_credentials;
 use crate::version::without_label;
 
 type Edit<T> = Result<T, Message>;
@@ -99,6 +101,57 @@ impl Frozen {
         self.packages.iter().filter(|package| package.is_family())
     }
 
+    /// Adds to a new file the packages that no index has.
+    fn ask_for_own_code(&self, document: &mut DocumentMut) -> Edit<()> {
+        for package in self.packages.iter().filter(|package| !package.is_family() && !package.name.is_empty())
+        {
+            let (path, editable) = match &package.origin {
+                Origin::Index => continue,
+                Origin::Folder { path, .. } if path == "." => continue,
+                Origin::Folder { path, editable } => (Some(path), *editable),
+                Origin::Archive { url, .. } if url.starts_with("./") => (Some(url), false),
+                _ => (None, false),
+            };
+            let list = array(table(document.as_table_mut(), "project")?, "dependencies")?;
+            match (position(list, &package.name), path) {
+                (None, None) => append(list, package.line()),
+                (None, Some(_)) => append(list, &package.name),
+                (Some(at), Some(_)) => {
+                    let named = list.get(at).and_then(Value::as_str).and_then(|line| line.split(" @").next());
+                    let named = named.unwrap_or(&package.name).to_owned();
+                    list.replace(at, named);
+                }
+                (Some(_), None) => {}
+            }
+            if let Some(path) = path {
+                let mut source = InlineTable::from_iter([("path", path)]);
+                source.extend(editable.then_some(("editable", true)));
+                let uv = table(table(document.as_table_mut(), "tool")?, "uv")?;
+                set(table(uv, "sources")?, &package.name, source);
+            }
+        }
+        Ok(())
+    }
+
+    /// Ties each package to its index, unless the file has a source for it.
+    fn name_routes(&self, uv: &mut dyn TableLike) -> Edit<()> {
+        let sources = uv.get("sources").and_then(Item::as_table_like).into_iter().flat_map(TableLike::iter);
+        let written: Vec<String> = sources.map(|(key, _)| normalize(key)).collect();
+        let applies = |route: &&Route| {
+            let line = format!("{} ; {}", route.package, route.marker.as_deref().unwrap_or("os_name != ''"));
+            line.parse::<Requirement>()
+                .is_ok_and(|need| need.applies(&Markers::new(self.platform, self.python)))
+        };
+        for route in
+            self.sources.routes.iter().filter(|route| !written.contains(&route.package)).filter(applies)
+        {
+            let name = format!("for-{}", route.package);
+            set(table(uv, "sources")?, &route.package, InlineTable::from_iter([("index", &name)]));
+            set_index(uv, &name, &route.url, Some("explicit"))?;
+        }
+        Ok(())
+    }
+
     /// uv applies a source only to a package that the file itself asks for.
     fn ask_for_family(&self, document: &mut DocumentMut, direct: &[String]) -> Edit<()> {
         let has_other_metadata = document.contains_key("build-system")
@@ -112,6 +165,7 @@ impl Frozen {
             for requirement in direct {
                 append(list, requirement);
             }
+            self.ask_for_own_code(document)?;
         }
         let is_static = document.get("project").is_some_and(|project| {
             let mut dynamic = project.get("dynamic").and_then(Item::as_array).into_iter().flatten();
@@ -160,7 +214,9 @@ impl Frozen {
             let written = keys.find(|(key, _)| normalize(key) == package.name).map(|(key, _)| key.to_owned());
             drop(keys);
             let source = match (&package.origin, &index) {
-                (Origin::Archive { url, .. }, _) => InlineTable::from_iter([("url", url)]),
+                (Origin::Archive { url, .. }, _) => {
+                    InlineTable::from_iter([(if url.starts_with("./") { "path" } else { "url" }, url)])
+                }
                 (Origin::Index, Some((name, _))) if self.platform.os() != Os::Macos => {
                     InlineTable::from_iter([("index", name.as_str()), ("marker", "sys_platform != 'darwin'")])
                 }
@@ -178,8 +234,9 @@ impl Frozen {
         if let Some((name, url)) = &index {
             set_index(uv, name, url, Some("explicit"))?;
         }
-        let is_named =
-            |uv: &dyn TableLike, url: &str| uv.iter().any(|(_, item)| item.to_string().contains(url));
+        let is_named = |uv: &dyn TableLike, url: &str| {
+            uv.iter().any(|(_, item)| without_credentials(&item.to_string()).contains(url))
+        };
         let extra = (1..)
             .zip(&self.sources.extra_indexes)
             .map(|(number, url)| (format!("extra-{number}"), url, None::<&str>));
@@ -210,6 +267,7 @@ impl Frozen {
         let uv = table(table(document.as_table_mut(), "tool")?, "uv")?;
         self.constrain(uv)?;
         self.name_sources(uv)?;
+        self.name_routes(uv)?;
         Ok(document.to_string())
     }
 }

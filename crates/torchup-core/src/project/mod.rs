@@ -2,6 +2,7 @@
 
 pub mod conda;
 mod find;
+mod indexes;
 mod line;
 mod lock;
 pub mod modules;
@@ -25,6 +26,7 @@ pub use find::{USUAL_NAMES, read};
 pub use reader::{Files, Kind, Options};
 
 use crate::catalog::FAMILY;
+use crate::credentials::restored;
 use crate::message::Message;
 use crate::problem::Problem;
 use crate::requirement::{Markers, Requirement};
@@ -73,14 +75,32 @@ impl<T: fmt::Display> fmt::Display for Located<T> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum PackageSource {
     Index(String),
+    /// As pip reads it: the best version on any index wins.
     ExtraIndex(String),
+    /// As uv reads it: a package that it has comes from nowhere else.
+    FirstIndex(String),
+    Route(Route),
     /// A page, or an absolute path.
     Links(String),
 }
 
+/// The one index that a package may come from. A namesake elsewhere is somebody else's code.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Route {
+    pub package: String,
+    pub marker: Option<String>,
+    pub url: String,
+    /// A page of files, and not one for each package.
+    pub is_flat: bool,
+}
+
 impl PackageSource {
     pub fn location(&self) -> &str {
-        let (Self::Index(location) | Self::ExtraIndex(location) | Self::Links(location)) = self;
+        let (Self::Index(location)
+        | Self::ExtraIndex(location)
+        | Self::FirstIndex(location)
+        | Self::Route(Route { url: location, .. })
+        | Self::Links(location)) = self;
         location
     }
 }
@@ -200,16 +220,36 @@ impl Project {
         }
     }
 
-    /// The hosts that the files name, other than the PyTorch index.
-    pub fn hosts(&self) -> BTreeSet<String> {
+    /// The addresses that the files name, other than the PyTorch index, with their credentials.
+    pub fn urls(&self) -> impl Iterator<Item = &str> {
         let of_trees = self.trees.iter().filter_map(|tree| match &tree.value.place {
             Place::Url(url) => Some(url.as_str()),
             Place::Path(_) => None,
         });
         let needs = self.requirements.iter().chain(&self.constraints).chain(&self.overrides);
         let urls = self.sources.iter().map(|source| source.value.location());
-        let urls = urls.chain(needs.filter_map(|need| need.value.url())).chain(of_trees);
-        urls.filter_map(|url| Some(url::Url::parse(url).ok()?.host_str()?.to_owned())).collect()
+        urls.chain(needs.filter_map(|need| need.value.url())).chain(of_trees)
+    }
+
+    pub fn hosts(&self) -> BTreeSet<String> {
+        self.urls().filter_map(|url| Some(url::Url::parse(url).ok()?.host_str()?.to_owned())).collect()
+    }
+
+    /// For a project that was read from an export. Takes from the file that the export was made of what
+    /// an export leaves out: where the packages are, and the credentials.
+    pub fn complete_from(&mut self, original: &Self) {
+        let known: Vec<String> = original.urls().map(str::to_owned).collect();
+        let public = |source: &Located<PackageSource>| text::without_credentials(source.value.location());
+        self.sources.retain(|own| original.sources.iter().all(|other| public(other) != public(own)));
+        let is_main = |source: &Located<PackageSource>| matches!(source.value, PackageSource::Index(_));
+        let has_main = self.sources.iter().any(is_main);
+        self.sources.extend(original.sources.iter().filter(|source| !(has_main && is_main(source))).cloned());
+        for Located { value: need, .. } in &mut self.requirements {
+            let whole = need.url().map(|url| need.to_string().replacen(url, &restored(url, &known), 1));
+            if let Some(Ok(whole)) = whole.map(|line| line.parse()) {
+                *need = whole;
+            }
+        }
     }
 
     /// The requirement that asks for `name` to be installed; one that somebody wrote comes first.

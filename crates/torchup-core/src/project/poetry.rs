@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::PackageSource;
 use super::line::{Reference, with_marker};
 use super::reader::{Parts, Reader, Text};
 use super::toml_file::{self, Node, git_url};
+use super::{PackageSource, indexes};
 use crate::problem::Result;
 use crate::requirement::normalize;
 use crate::text;
@@ -114,6 +114,15 @@ impl Reader<'_> {
             tables.extend(parts.groups.contains(&normalize(name)).then_some(table));
             self.offered.groups.insert(normalize(name));
         }
+        let routed = [poetry.get("dependencies")].into_iter().chain(tables.clone());
+        for (name, entries) in routed.flat_map(Node::entries) {
+            for entry in entries.items() {
+                let index = indexes::named(poetry.get("source"), entry.get("source"));
+                if let Some(index) = index.filter(|index| index.get("url").exists()) {
+                    self.add_route(name, marker(entry).as_deref(), index)?;
+                }
+            }
+        }
         for (name, entries) in tables.into_iter().flat_map(Node::entries) {
             for entry in entries.items() {
                 if name.eq_ignore_ascii_case("python") {
@@ -123,14 +132,10 @@ impl Reader<'_> {
                 }
             }
         }
-        for url in poetry
-            .get("source")
-            .items()
-            .into_iter()
-            .map(|source| source.get("url"))
-            .filter(|url| url.exists())
-        {
-            self.add_index(url, PackageSource::ExtraIndex)?;
+        for source in poetry.get("source").items() {
+            if source.get("url").exists() && source.get("priority").as_str() != Some("explicit") {
+                self.add_index(source, PackageSource::ExtraIndex)?;
+            }
         }
         Ok(is_listing)
     }
@@ -142,10 +147,14 @@ impl Reader<'_> {
         let development = parts.groups.contains("dev").then(|| root.get("dev-packages"));
         for (name, entry) in [root.get("packages")].into_iter().chain(development).flat_map(Node::entries) {
             self.add_table_entry(name, entry)?;
+            let index = indexes::named(root.get("source"), entry.get("index"));
+            if let Some(index) = index.filter(|index| index.get("name").as_str() != Some("pypi")) {
+                self.add_route(name, marker(entry).as_deref(), index)?;
+            }
         }
         // The first source is the index that pipenv wrote there by itself.
         for source in root.get("source").items().into_iter().skip(1) {
-            self.add_index(source.get("url"), PackageSource::ExtraIndex)?;
+            self.add_index(source, PackageSource::ExtraIndex)?;
         }
         let python = root.get("requires.python_version");
         python

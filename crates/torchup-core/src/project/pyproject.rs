@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::line::Reference;
 use super::reader::{Kind, Parts, Reader, Text, joined};
 use super::toml_file::{self, Node, git_url};
-use super::{Located, PackageSource, is_torch_index};
+use super::{Located, indexes};
 use crate::catalog::FAMILY;
 use crate::msg;
 use crate::problem::Result;
@@ -58,15 +58,6 @@ impl<'a> Pyproject<'a> {
             source.get(key).as_str().is_none_or(|name| names.contains(&normalize(name)))
         };
         within("extra", &self.parts.extras) && within("group", &self.parts.groups)
-    }
-
-    fn index_url(&self, source: Node) -> Option<Node<'a>> {
-        let name = source.get("index").as_str()?;
-        let indexes = self.root.get("tool.uv.index").items();
-        indexes
-            .into_iter()
-            .find(|index| index.get("name").as_str() == Some(name))
-            .map(|index| index.get("url"))
     }
 }
 
@@ -166,8 +157,8 @@ impl Reader<'_> {
                 };
                 self.add_reference(reference, folder, source.place())?;
                 is_routed |= !source.get("marker").exists();
-            } else if let Some(url) = file.index_url(source) {
-                self.add_index(url, PackageSource::ExtraIndex)?;
+            } else if let Some(index) = indexes::named(file.root.get("tool.uv.index"), source.get("index")) {
+                self.add_route(need.name(), source.get("marker").as_str(), index)?;
             }
         }
         if is_routed { Ok(()) } else { self.add_line(written, false, folder, entry.place()) }
@@ -194,44 +185,10 @@ impl Reader<'_> {
         members.find(|member| name_of(member).as_deref() == Some(name))
     }
 
-    pub(super) fn add_index(&mut self, url: Node, kind: fn(String) -> PackageSource) -> Result<()> {
-        if let Some(remote) =
-            url::Url::parse(url.string()?).ok().filter(|url| url.scheme().starts_with("http"))
-        {
-            self.add_source(kind(remote.into()), url.text.origin(url.line()));
-        }
-        Ok(())
-    }
-
     fn read_uv_settings(&mut self, file: &Pyproject) -> Result<()> {
         let (uv, text) = (file.root.get("tool.uv"), file.root.text);
-        // With no extra chosen, the one for a GPU still tells which build the author used.
-        let routes = file.sources.get(FAMILY[0]).map(|sources| sources.items()).unwrap_or_default();
-        for url in routes.into_iter().filter_map(|source| file.index_url(source)) {
-            if url.as_str().is_some_and(is_torch_index) {
-                self.add_index(url, PackageSource::ExtraIndex)?;
-            }
-        }
-        for index in uv.get("index").items().into_iter().filter(|index| !index.get("explicit").is_true()) {
-            let kind = match index.get("format").as_str() {
-                Some("flat") => PackageSource::Links,
-                _ if index.get("default").is_true() => PackageSource::Index,
-                _ => PackageSource::ExtraIndex,
-            };
-            self.add_index(index.get("url"), kind)?;
-        }
-        uv.get("index-url")
-            .items()
-            .into_iter()
-            .try_for_each(|url| self.add_index(url, PackageSource::Index))?;
-        uv.get("extra-index-url")
-            .items()
-            .into_iter()
-            .try_for_each(|url| self.add_index(url, PackageSource::ExtraIndex))?;
-        uv.get("find-links")
-            .items()
-            .into_iter()
-            .try_for_each(|url| self.add_index(url, PackageSource::Links))?;
+        let of_torch = file.sources.get(FAMILY[0]).map(|sources| sources.items()).unwrap_or_default();
+        self.read_uv_indexes(uv, &of_torch)?;
         for entry in uv.get("constraint-dependencies").items() {
             self.add_constraint(entry.string()?, text, entry.line())?;
         }

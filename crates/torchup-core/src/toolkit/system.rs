@@ -204,6 +204,12 @@ impl Machine {
         self.last_branch().is_some_and(|last| self.best_cuda().major > if last < 580 { 11 } else { 12 })
     }
 
+    /// The first CUDA that compiles for all the cards, if the chosen one is older.
+    pub fn cuda_needed(&self) -> Option<MajorMinor> {
+        let first = |&card: &Capability| Some(Catalog::embedded().architecture(card)?.first_cuda);
+        self.cards.iter().filter_map(first).max().filter(|&first| first > self.best_cuda())
+    }
+
     fn repository(&self) -> Step {
         let name = self.distro.name();
         let url = format!("{REPOSITORIES}/{name}/{}", if self.arm { "sbsa" } else { "x86_64" });

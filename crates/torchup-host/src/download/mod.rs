@@ -61,6 +61,10 @@ impl File {
         }
     }
 
+    pub fn measure(&mut self) {
+        self.size = self.size.or_else(|| Some(identify(&self.urls[0])?.0));
+    }
+
     /// A server chooses the name, and must not choose the folder.
     fn has_plain_name(&self) -> bool {
         Path::new(&self.name).file_name() == Some(self.name.as_ref()) && !self.name.contains(['\\', ':'])
@@ -113,6 +117,11 @@ impl Failure {
             Self::Cancelled => interrupt::problem(),
         }
     }
+}
+
+/// Asks for the sizes that are not known.
+pub fn measure(files: &mut [File]) {
+    crate::parallel::map(files.iter_mut().collect(), File::measure);
 }
 
 /// Puts the files into `folder`, and returns their paths in the same order. One that is there with the

@@ -5,12 +5,15 @@ use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use torchup_core::credentials::bare;
+use torchup_core::msg;
 use torchup_core::network::{content_range, validator};
-use torchup_core::text::{GIB, without_credentials};
+use torchup_core::text::GIB;
 use torchup_core::wheel::wheels_on_page;
 
 use super::File;
 use crate::http;
+use crate::mirrors::Mirrors;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
@@ -152,11 +155,8 @@ impl Sources {
             Some((index, source)) if rest(source).is_zero() => Turn::Ask(index),
             Some((_, source)) => Turn::Wait(rest(source)),
             None => {
-                // A query can hold a token.
-                let line = |source: &Source| {
-                    let address = without_credentials(source.url.split(['?', '#']).next()?);
-                    Some(format!("{address}: {}", source.last_error.as_ref()?))
-                };
+                let line =
+                    |source: &Source| Some(format!("{}: {}", bare(&source.url), source.last_error.as_ref()?));
                 Turn::GiveUp(torchup_core::text::join(all.iter().filter_map(line), "\n"))
             }
         }
@@ -212,10 +212,12 @@ impl Sources {
     /// After a wrong hash. The last usable source stays, for one more try.
     pub fn distrust_first(&self) {
         let mut all = self.all();
-        let has_other = all.iter().filter(|source| !source.is_ruled_out).count() > 1;
-        let suspect = all.iter_mut().find(|source| source.has_answered && !source.is_ruled_out);
-        if let Some(source) = suspect.filter(|_| has_other) {
-            source.is_ruled_out = true;
+        let mut usable: Vec<&mut Source> = all.iter_mut().filter(|source| !source.is_ruled_out).collect();
+        let Some(at) = usable.iter().position(|source| source.has_answered) else { return };
+        let suspect = usable.remove(at);
+        if let Some(next) = usable.first() {
+            suspect.is_ruled_out = true;
+            Mirrors::note_wrong_file(&suspect.url, &next.url, &msg!("mirror-wrong-hash", name = self.name));
         }
     }
 }

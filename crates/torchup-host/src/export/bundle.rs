@@ -33,6 +33,22 @@ pub fn program(name: &str, platform: Platform) -> String {
     format!("bin/{name}{}", if platform.os() == Os::Windows { ".exe" } else { "" })
 }
 
+pub fn is_compressed(path: &Path) -> bool {
+    let kinds = ["zip", "gz", "tgz", "xz", "txz", "zst", "bz2", "tbz2", "7z", "rar"];
+    path.extension().is_some_and(|kind| kinds.iter().any(|other| kind.eq_ignore_ascii_case(other)))
+}
+
+/// A bundle's folder or archive, whole or not. Nothing is checked.
+pub fn looks_like_one(path: &Path) -> bool {
+    let starts_with_manifest = || {
+        let mut archive = tar::Archive::new(std::fs::File::open(path).ok()?);
+        Some(archive.entries().ok()?.next()?.ok()?.path().ok()?.ends_with(MANIFEST))
+    };
+    let is_archive = path.is_file() && path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("tar"));
+    [MANIFEST, UNFINISHED].iter().any(|name| path.join(name).is_file()) && path.join(WHEELS).is_dir()
+        || is_archive && starts_with_manifest() == Some(true)
+}
+
 pub fn sha256_of(path: &Path) -> Result<String> {
     let (mut file, mut hasher, mut buffer) = (fs_err::File::open(path)?, Sha256::new(), vec![0; 1 << 20]);
     loop {
@@ -178,6 +194,9 @@ impl Bundle {
         let damaged =
             || Problem::failed(msg!("bundle-damaged", path = path.display())).hint(msg!("bundle-copy-hint"));
         let (mut folder, mut unpacked) = (places::absolute(path), None);
+        if path.is_file() && is_compressed(path) {
+            return Err(Problem::bad_input(msg!("bundle-compressed", path = path.display())));
+        }
         if path.is_file() {
             let scratch = storage::current()?.scratch()?;
             let outcome = tar::Archive::new(BufReader::new(fs_err::File::open(path)?)).unpack(scratch.path());

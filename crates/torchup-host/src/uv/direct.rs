@@ -6,6 +6,7 @@ use std::sync::{MutexGuard, PoisonError};
 use base64::Engine;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use torchup_core::credentials::without_login;
 use torchup_core::env::Distribution;
 use torchup_core::network::BrokenOff;
 use torchup_core::problem::{Problem, Result};
@@ -46,7 +47,7 @@ fn file_at(shown: &str, install: &Install) -> Option<File> {
         let url = requirement(line)?.url()?.to_owned();
         (without_credentials(&url) == plain).then_some((url, line.as_str()))
     });
-    let (url, line) = own.unwrap_or((plain, ""));
+    let (url, line) = own.unwrap_or((without_login(shown), ""));
     let demanded: Vec<&str> = line.split(" --hash=").skip(1).map(str::trim).collect();
     let in_url = File::new(&url, None, None).sha256;
     let file = File::new(&url, in_url.as_deref().or_else(|| demanded.first()?.strip_prefix("sha256:")), None);
@@ -60,7 +61,7 @@ pub(super) fn record_origin(package: &Distribution, url: &str) -> Result<()> {
     let hashes =
         File::new(url, None, None).sha256.map(|hash| serde_json::json!({"hashes": {"sha256": hash}}));
     let origin = serde_json::json!({
-        "url": without_credentials(url.split('#').next().unwrap_or(url)),
+        "url": without_login(url.split('#').next().unwrap_or(url)),
         "archive_info": hashes.unwrap_or_else(|| serde_json::json!({})),
     });
     let (origin, record) = (origin.to_string(), package.dist_info.join("RECORD"));

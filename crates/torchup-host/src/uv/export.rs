@@ -35,7 +35,7 @@ impl Uv {
         let build = || {
             let mut command = self.command(&["pip", "compile", "--no-header", "--format=pylock.toml"]);
             self.add_inputs(&mut command, install)?;
-            command.arg(option).arg(python).arg(self.scratch.path().join("requirements.txt"));
+            command.arg(option).arg(python);
             Ok(command)
         };
         let listing = self.run_on_mirrors(install, build, &msg!("uv-resolve-failed"), &mut |_| ())?;

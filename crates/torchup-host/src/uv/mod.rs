@@ -6,8 +6,10 @@ mod direct;
 mod export;
 mod fail_over;
 mod find;
+mod listing;
 mod project;
 mod proxies;
+mod routes;
 pub mod settings;
 mod survey;
 
@@ -243,22 +245,42 @@ impl Uv {
         self.scratch_file(&name, &page)
     }
 
+    /// uv reads a `#` in a folder's path as the end of it, unless that is its working folder.
+    fn within_reach(&self, command: &mut Command, line: &str) -> Result<String> {
+        let (option, place) = line.split_at(if line.starts_with("-e ") { "-e ".len() } else { 0 });
+        let (url, extras) =
+            place.split_at(place.rfind('[').filter(|_| place.ends_with(']')).unwrap_or(place.len()));
+        let folder = Some(url).filter(|url| url.starts_with("file:") && url.contains("%23"));
+        match folder.and_then(crate::wheelhouse::local_path).filter(|folder| folder.is_dir()) {
+            Some(folder) => {
+                command.current_dir(folder).env("UV_CACHE_DIR", self.cache_dir()?);
+                Ok(format!("{option}.{extras}"))
+            }
+            None => Ok(line.to_owned()),
+        }
+    }
+
+    /// `command` is a `pip install` or a `pip compile`.
     fn add_inputs(&self, command: &mut Command, install: &Install) -> Result<()> {
         let pages = install.links.iter().map(|link| self.page_for(&self.settings.mirrors.moved(link)));
         let folders = install.folders.iter().map(|folder| Ok(places::file_url(folder)));
         self.settings.add_sources(command, pages.chain(folders).collect::<Result<_>>()?);
         self.add_terms(command, &install.terms)?;
-        command
-            .arg("--no-sources")
-            .arg("-c")
-            .arg(self.scratch_file("constraints.txt", &install.constraints.join("\n"))?);
+        command.arg("-c").arg(self.scratch_file("constraints.txt", &install.constraints.join("\n"))?);
         if let Some((platform, glibc)) = install.platform {
             aim_at(command, platform, glibc);
         }
         command
             .args(install.upgrade.then_some("--upgrade"))
             .args(install.no_dependencies.then_some("--no-deps"));
-        self.scratch_file("requirements.txt", &install.requirements.join("\n")).map(drop)
+        let lines = install.requirements.iter().map(|line| self.within_reach(command, line));
+        self.scratch_file("requirements.txt", &lines.collect::<Result<Vec<_>>>()?.join("\n"))?;
+        let is_install = command.get_args().nth(1).is_some_and(|word| word == "install");
+        let routes = self.add_routes(command, install)?;
+        for file in [self.scratch.path().join("requirements.txt")].into_iter().chain(routes) {
+            command.args(is_install.then_some("-r")).arg(file);
+        }
+        Ok(())
     }
 
     fn pip_install(
@@ -289,11 +311,7 @@ impl Uv {
         let build = || {
             let mut command = self.command(&["pip", "install"]);
             self.add_inputs(&mut command, install)?;
-            command
-                .arg("--python")
-                .arg(interpreter)
-                .arg("-r")
-                .arg(self.scratch.path().join("requirements.txt"));
+            command.arg("--python").arg(interpreter);
             command.args(install.reinstall.iter().map(|name| format!("--reinstall-package={name}")));
             command.args(dry_run.then_some("--dry-run"));
             Ok(command)

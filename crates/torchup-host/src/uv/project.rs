@@ -58,9 +58,7 @@ impl Uv {
         let build = || {
             let mut command = self.command(&["pip", "compile", "--no-header", "--no-build"]);
             self.add_inputs(command.args(options), install)?;
-            command
-                .args(["--python-version", &format!("3.{}", python.minor)])
-                .arg(self.scratch.path().join("requirements.txt"));
+            command.args(["--python-version", &format!("3.{}", python.minor)]);
             Ok(command)
         };
         self.run_on_mirrors(install, build, &msg!("uv-resolve-failed"), &mut |_| ())

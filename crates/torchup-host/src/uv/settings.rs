@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use torchup_core::project::is_torch_index;
+use torchup_core::credentials::with_named_login;
+use torchup_core::project::{Route, is_torch_index};
 use torchup_core::text;
 
 use super::Index;
@@ -23,6 +23,9 @@ pub struct Settings {
     /// `None` leaves it to uv.
     pub index_url: Option<String>,
     pub extra_index_urls: Vec<String>,
+    /// A package that one of these has comes from no other index.
+    pub first_index_urls: Vec<String>,
+    pub routes: Vec<Route>,
     pub mirrors: Mirrors,
     /// The mirror that `index_url` names, and then those that may stand in for it.
     pub indexes: Vec<Index>,
@@ -99,20 +102,23 @@ pub(super) fn uv_values(key: &str) -> Vec<String> {
     items.filter_map(|item| item.get("url").unwrap_or(&item).as_str().map(str::to_owned)).collect()
 }
 
+fn index_variables() -> String {
+    text::join(INDEX_VARIABLES.into_iter().filter_map(places::variable), " ")
+}
+
+fn indexes_in_variables() -> Vec<String> {
+    // uv also takes `name=URL`.
+    let unnamed =
+        |word: &str| word.split_once("=http").map_or(word.to_owned(), |(_, rest)| format!("http{rest}"));
+    index_variables().split_whitespace().map(unnamed).collect()
+}
+
 /// The named indexes, each with the login that `UV_INDEX_<NAME>_USERNAME` and `_PASSWORD` give it.
-fn named_logins(variables: &str) -> Vec<String> {
-    let tables = uv_tables();
+fn named_logins() -> Vec<String> {
+    let (tables, variables) = (uv_tables(), index_variables());
     let listed = tables.iter().filter_map(|table| table.get("index")?.as_array()).flatten();
     let in_files = listed.filter_map(|index| index.get("name")?.as_str().zip(index.get("url")?.as_str()));
-    let with_login = |(name, url): (&str, &str)| {
-        let name = name.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        let [login, password] =
-            ["USERNAME", "PASSWORD"].map(|part| places::variable(&format!("UV_INDEX_{name}_{part}")));
-        login.as_ref().or(password.as_ref())?;
-        let [login, password] = [login, password]
-            .map(|part| utf8_percent_encode(&part.unwrap_or_default(), NON_ALPHANUMERIC).to_string());
-        Some(text::without_credentials(url).replacen("://", &format!("://{login}:{password}@"), 1))
-    };
+    let with_login = |(name, url)| with_named_login(url, "UV_INDEX_", name, places::variable);
     in_files
         .chain(variables.split_whitespace().filter_map(|word| word.split_once('=')))
         .filter_map(with_login)
@@ -194,18 +200,23 @@ impl Settings {
         self
     }
 
-    /// Every index and page that the user has named, with its credentials.
+    /// The indexes that the user has named for any package, with their credentials, as uv ranks them.
+    pub(super) fn named_indexes(&self) -> Vec<String> {
+        let of_uv = ["index", "extra-index-url", "index-url"].into_iter().flat_map(uv_values);
+        let ours = self.first_index_urls.iter().chain(&self.extra_index_urls).chain(&self.index_url).cloned();
+        let mirrors = self.mirrors.of_pypi().into_iter().map(|(_, url)| url);
+        ours.chain(mirrors).chain(indexes_in_variables()).chain(of_uv).collect()
+    }
+
+    /// Every index and page that the user has named, with its credentials. Of two logins the later counts.
     pub fn addresses(&self) -> Vec<String> {
-        let variables = text::join(INDEX_VARIABLES.into_iter().filter_map(places::variable), " ");
-        // uv also takes `name=URL`.
-        let unnamed =
-            |word: &str| word.split_once("=http").map_or(word.to_owned(), |(_, rest)| format!("http{rest}"));
         let of_uv = ["index", "index-url", "extra-index-url", "find-links"].into_iter().flat_map(uv_values);
-        let ours = self.extra_index_urls.iter().chain(&self.find_links).chain(&self.index_url).cloned();
+        let ours = self.extra_index_urls.iter().chain(&self.first_index_urls);
+        let ours = ours.chain(self.routes.iter().map(|route| &route.url));
         of_uv
-            .chain(variables.split_whitespace().map(unnamed))
-            .chain(named_logins(&variables))
-            .chain(ours)
+            .chain(indexes_in_variables())
+            .chain(named_logins())
+            .chain(ours.chain(&self.find_links).chain(&self.index_url).cloned())
             .collect()
     }
 
@@ -236,12 +247,15 @@ impl Settings {
         if let Some(url) = &self.index_url {
             command.env("UV_DEFAULT_INDEX", url).env_remove("UV_INDEX_URL");
         }
-        if !self.extra_index_urls.is_empty() {
-            let all = places::variable("UV_EXTRA_INDEX_URL")
-                .into_iter()
-                .chain(self.extra_index_urls.iter().cloned());
-            command.env("UV_EXTRA_INDEX_URL", text::join(all, " "));
-            // pip looks in every index, and these were written for pip.
+        for (name, urls) in
+            [("UV_INDEX", &self.first_index_urls), ("UV_EXTRA_INDEX_URL", &self.extra_index_urls)]
+        {
+            if !urls.is_empty() {
+                command.env(name, text::join(places::variable(name).iter().chain(urls), " "));
+            }
+        }
+        // pip looks in every index, and these were written for pip. That must not unseat a first index.
+        if !self.extra_index_urls.is_empty() && self.first_index_urls.is_empty() {
             command.env(
                 "UV_INDEX_STRATEGY",
                 places::variable("UV_INDEX_STRATEGY").unwrap_or("unsafe-best-match".into()),

@@ -16,9 +16,8 @@ use torchup_core::wheel::Wheel;
 
 use super::{Changes, Install, Uv};
 use crate::download::{self, File};
-use crate::{places, wheelhouse};
+use crate::{parallel, places, wheelhouse};
 
-const PROBES_AT_ONCE: usize = 16;
 const ZIP_END: u64 = 66 << 10;
 const LARGEST_ZIP_TABLE: u64 = 16 * MIB;
 
@@ -54,9 +53,7 @@ impl Incoming {
     }
 
     fn measure(&mut self) {
-        if self.wheels[0].size.is_none() {
-            self.wheels[0].size = download::read_range(self.url(), &(0..1)).map(|(size, _)| size);
-        }
+        self.wheels[0].measure();
     }
 
     /// The bytes that its download has yet to put into this folder.
@@ -88,25 +85,12 @@ impl Incoming {
     }
 }
 
-fn in_parallel<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
-    let threads = items.len().min(PROBES_AT_ONCE);
-    let queue = std::sync::Mutex::new(items.into_iter().enumerate());
-    let next = || queue.lock().ok()?.next();
-    let mut done: Vec<(usize, R)> = std::thread::scope(|scope| {
-        let drain = || std::iter::from_fn(next).map(|(place, item)| (place, work(item))).collect::<Vec<_>>();
-        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(drain)).collect();
-        workers.into_iter().flat_map(std::thread::ScopedJoinHandle::join).flatten().collect()
-    });
-    done.sort_by_key(|(place, _)| *place);
-    done.into_iter().map(|(_, result)| result).collect()
-}
-
 /// Each package's room when unpacked. Where that cannot be read, it is no less than the wheel's own size.
 pub fn unpacked_sizes(packages: &[Incoming]) -> Vec<u64> {
     let of_one = |package: &Incoming| {
         (package.size() > MIB).then(|| package.unpacked_size()).flatten().unwrap_or(package.size())
     };
-    in_parallel(packages.iter().collect(), of_one)
+    parallel::map(packages.iter().collect(), of_one)
 }
 
 /// Reads `name==1.0`, each followed by `# from INDEX`.
@@ -173,9 +157,8 @@ impl Uv {
             command.arg("--python").arg(interpreter).env("RUST_LOG", "uv_installer=debug");
             command.args((is_offline && !self.settings.offline).then_some("--offline"));
             if words.contains(&"install") {
-                command.arg("--target").arg(self.scratch.path().join("empty")).arg("-r");
+                command.arg("--target").arg(self.scratch.path().join("empty"));
             }
-            command.arg(self.scratch.path().join("requirements.txt"));
             Ok(command)
         };
         Ok([with(true)?, with(false)?])
@@ -203,9 +186,9 @@ impl Uv {
     /// What is missing here, such as a git checkout or a source archive, is left to uv.
     pub fn survey(&self, interpreter: &Path, install: &Install, changes: &Changes) -> Result<Vec<Incoming>> {
         let mut packages = self.listed(interpreter, &self.with_rescued(install), changes)?;
-        let direct = in_parallel(by_url(changes).collect(), |url| self.direct_wheel(url, install));
+        let direct = parallel::map(by_url(changes).collect(), |url| self.direct_wheel(url, install));
         packages.extend(direct.into_iter().flatten());
-        Ok(in_parallel(packages, |package| self.complete(package, interpreter, install)))
+        Ok(parallel::map(packages, |package| self.complete(package, interpreter, install)))
     }
 
     /// The wheels that come from an index, a page or a folder.
@@ -220,7 +203,7 @@ impl Uv {
         ];
         let commands =
             questions.iter().map(|words| self.ask(words, interpreter, &pinned)).collect::<Result<_>>()?;
-        let answers = in_parallel(commands, |ways: [Command; 2]| {
+        let answers = parallel::map(commands, |ways: [Command; 2]| {
             ways.into_iter().find_map(|mut command| {
                 let mut cached = HashSet::new();
                 let mut note = |line: &str| {
@@ -271,6 +254,6 @@ impl Uv {
 
     /// Learns the sizes that the index left out of the wheels that are cached.
     pub fn measure(packages: &mut [Incoming]) {
-        in_parallel(packages.iter_mut().collect(), Incoming::measure);
+        parallel::map(packages.iter_mut().collect(), Incoming::measure);
     }
 }

@@ -63,3 +63,4 @@ network-certificate-hint = if the server or a proxy has a private authority, nam
 network-proxy-hint = the proxy refused: check its address and its login, as in HTTPS_PROXY=http://USER:PASSWORD@HOST:PORT
 network-mirror-hint = check the network and the proxy, or try a mirror: `--mirror auto`
 network-login-hint = the server wants a login: put it in the index URL, or in ~/.netrc
+mirror-wrong-hash = serves { $name } with a wrong hash

@@ -96,3 +96,6 @@ toolkit-wheels-lack-sanitizer = this toolkit is from NVIDIA's wheels, which have
 confirm-toolkit = { $package } cannot be built yet: { $lack }. torchup can install a CUDA toolkit for this torch inside the env, with no root
 toolkit-not-all-ran = Nothing failed, but the toolkit is not proven: some steps were not run.
 system-cuda-too-new = CUDA { $cuda } cannot compile for these cards; pass an earlier one with `--cuda`
+system-cuda-too-old = CUDA { $cuda } cannot compile for these cards; pass `--cuda { $first }` or a later one
+system-cuda-moved = NVIDIA's repository for { $distro } has no CUDA { $wanted }, so these steps install { $cuda }
+system-cuda-unknown = this torchup knows no CUDA { $cuda }, so the names of its packages are a guess

@@ -63,3 +63,4 @@ network-certificate-hint = 如果服务器或代理使用私有 CA，请用 SSL_
 network-proxy-hint = 代理拒绝了请求：请检查其地址和账号，格式如 HTTPS_PROXY=http://用户名:密码@主机:端口
 network-mirror-hint = 请检查网络和代理，或改用镜像：`--mirror auto`
 network-login-hint = 服务器要求登录：请把账号写在索引网址里，或写入 ~/.netrc
+mirror-wrong-hash = 提供的 { $name } 哈希不符

@@ -96,3 +96,6 @@ toolkit-wheels-lack-sanitizer = 此工具包来自 NVIDIA 的 wheel，其中没�
 confirm-toolkit = 目前无法构建 { $package }：{ $lack }。torchup 可以在环境内安装与此 torch 匹配的 CUDA 工具包，无需 root
 toolkit-not-all-ran = 没有步骤失败，但部分步骤未运行，因此工具包尚未得到验证。
 system-cuda-too-new = CUDA { $cuda } 无法为这些显卡编译；请用 `--cuda` 指定更早的版本
+system-cuda-too-old = CUDA { $cuda } 无法为这些显卡编译；请指定 `--cuda { $first }` 或更新的版本
+system-cuda-moved = NVIDIA 的 { $distro } 软件源中没有 CUDA { $wanted }，因此以下步骤安装 { $cuda }
+system-cuda-unknown = 此版本的 torchup 不认识 CUDA { $cuda }，软件包名称只是推测

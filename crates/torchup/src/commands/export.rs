@@ -1,18 +1,21 @@
 //! `torchup export`: an env as a file for another tool, or as a bundle for a machine with no network.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use schemars::JsonSchema;
 use serde::Serialize;
-use torchup_core::export::{MARK, dockerfile, lock};
+use torchup_core::export::{Frozen, MARK, Origin, Package, dockerfile, lock};
 use torchup_core::machine::Platform;
 use torchup_core::problem::{Exit, Problem, Result};
 use torchup_core::python::PythonVersion;
-use torchup_core::{msg, text};
-use torchup_host::export::bundle::program;
-use torchup_host::{places, store, uv};
+use torchup_core::requirement::normalize;
+use torchup_core::{credentials, msg, text};
+use torchup_host::export::bundle::{self, program};
+use torchup_host::export::portable_path;
+use torchup_host::{env, places, store, uv};
 
 use crate::flow::export::Export;
 use crate::flow::export::bundle::Python;
@@ -107,7 +110,7 @@ fn ask_before_replacing(path: &Path) -> Result<()> {
     ui::confirm(question).map_err(|problem| problem.hint(msg!("export-output-hint")))
 }
 
-fn pyproject(export: &Export) -> Result<String> {
+fn pyproject(export: &Export, frozen: &Frozen) -> Result<String> {
     let path = export.situation.folder.join("pyproject.toml");
     let existing = if path.exists() { store::read_text(&path, LARGEST_FILE)? } else { String::new() };
     let wrong =
@@ -115,17 +118,38 @@ fn pyproject(export: &Export) -> Result<String> {
     if existing.contains('\u{fffd}') {
         return Err(wrong(msg!("export-not-utf8")));
     }
-    let needs = export.situation.project.requirements.iter().map(|need| &need.value);
+    let needs = export.situation.own_project().requirements.iter().map(|need| &need.value);
     let direct: Vec<String> = (needs.filter(|need| !torchup_core::catalog::FAMILY.contains(&need.name())))
         .map(|need| torchup_core::export::public_url(&need.to_string()))
         .collect();
-    let edited = export.frozen.pyproject(&existing, &direct).map_err(wrong)?;
+    let edited = frozen.pyproject(&existing, &direct).map_err(wrong)?;
+    let words = normalize(&edited);
+    let is_left_out = |package: &&Package| match &package.origin {
+        Origin::Index => false,
+        Origin::Folder { path, .. } if path == "." => false,
+        _ => package.name.is_empty() || !words.contains(&package.name),
+    };
+    let left_out = text::list(frozen.packages.iter().filter(is_left_out).map(Package::line));
+    if !left_out.is_empty() {
+        ui::warn(msg!("export-pyproject-left-out", names = text::printable(&left_out)));
+    }
     let has_crlf = std::fs::read(&path).is_ok_and(|bytes| bytes.windows(2).any(|pair| pair == b"\r\n"));
     Ok(if has_crlf { edited.replace('\n', "\r\n") } else { edited })
 }
 
+/// The envs and bundles in the project's folder, which an image does not want.
+fn bulk(export: &Export) -> Vec<String> {
+    let (folder, env) = (&export.situation.folder, export.env.iter().map(|env| env.root.clone()));
+    let is_bulk = |path: &PathBuf| env::at(path).is_some() || bundle::looks_like_one(path);
+    let all = places::entries(folder).into_iter().filter(is_bulk).chain(env);
+    let inside = all
+        .map(|path| portable_path(&path, folder))
+        .filter(|path| path != "." && Path::new(path).is_relative());
+    inside.collect::<BTreeSet<_>>().into_iter().collect()
+}
+
 fn dockerfile(export: &Export, devel: bool, is_written: bool) -> Result<String> {
-    let (frozen, folder) = (&export.frozen, &export.situation.folder);
+    let (frozen, folder) = (export.for_pip()?, &export.situation.folder);
     if frozen.platform.os() != torchup_core::machine::Os::Linux {
         return Err(Problem::bad_input(msg!("export-docker-linux")).hint(msg!("export-docker-linux-hint")));
     }
@@ -135,23 +159,25 @@ fn dockerfile(export: &Export, devel: bool, is_written: bool) -> Result<String> 
     if !outside.is_empty() {
         ui::warn(msg!("export-docker-outside", paths = text::printable(&text::list(outside))));
     }
-    let ignored = folder.join(".dockerignore");
+    let (ignored, mut bulk) = (folder.join(".dockerignore"), bulk(export));
     if !ignored.exists() && is_written {
-        store::replace(&ignored, dockerfile::IGNORED)?;
-    } else if folder.join(".venv").exists()
-        && !store::read_text(&ignored, LARGEST_FILE).is_ok_and(|text| text.contains("venv"))
-    {
-        ui::warn(msg!("export-docker-ignore"));
+        store::replace(&ignored, dockerfile::ignored(&bulk))?;
+    } else {
+        let patterns = store::read_text(&ignored, LARGEST_FILE).unwrap_or_default();
+        bulk.retain(|path| !dockerfile::is_ignored(path, &patterns));
+        if !bulk.is_empty() {
+            ui::warn(msg!("export-docker-ignore", paths = text::printable(&text::list(bulk))));
+        }
     }
     Ok(frozen.dockerfile(&options))
 }
 
 fn bundle(export: &Export, output: &Path, python: Python) -> Result<Vec<String>> {
-    let is_archive = output.extension().is_some_and(|kind| kind == "tar");
+    let is_archive = output.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("tar"));
     let size = export.bundle(output, is_archive, python)?;
     ui::row(msg!("label-size"), text::size(size));
     let (shell, name) = (places::shell(), places::file_name(output));
-    let folder = if is_archive { name.trim_end_matches(".tar") } else { name };
+    let folder = name.rsplit_once('.').filter(|_| is_archive).map_or(name, |(stem, _)| stem);
     let own = format!("{folder}/{}", program("torchup", export.frozen.platform));
     let torchup = if export.situation.is_foreign() { "torchup" } else { &own };
     let unpack = is_archive.then(|| shell.command(["tar", "-xf", name]));
@@ -160,11 +186,8 @@ fn bundle(export: &Export, output: &Path, python: Python) -> Result<Vec<String>>
 
 fn check_output(format: &Format, output: &Path) -> Result<()> {
     let (is_stdout, name) = (output == Path::new("-"), places::file_name(output));
-    let is_compressed = output
-        .extension()
-        .is_some_and(|kind| ["zip", "gz", "tgz", "xz", "zst"].iter().any(|other| kind == *other));
     match format {
-        Format::Bundle { .. } if is_stdout || is_compressed => {
+        Format::Bundle { .. } if is_stdout || bundle::is_compressed(output) => {
             Err(Problem::bad_input(msg!("bundle-output-wrong")))
         }
         _ if output.exists() && !output.is_file() && !output.is_dir() => {
@@ -192,11 +215,20 @@ fn check_fit(format: &Format, export: &Export) -> Result<()> {
             ui::warn(msg!("export-conda-packages", specs = text::list(&frozen.conda.specs)));
         }
     }
-    let late = text::list(frozen.built_against_torch().map(torchup_core::export::Package::line));
+    let late = text::list(frozen.built_against_torch().map(Package::line));
     if !late.is_empty() && matches!(format, Format::Requirements(_) | Format::Conda(_)) {
         ui::warn(msg!("export-built-against-torch", names = text::printable(&late)));
     }
     Ok(())
+}
+
+fn warn_of_tokens(export: &Export, content: &str) {
+    let signed =
+        export.situation.known_urls().into_iter().filter(|url| credentials::without_tokens(url) != *url);
+    let written = signed.filter(|url| !content.contains(url)).map(|url| credentials::bare(&url));
+    for url in written.filter(|url| content.contains(url)).collect::<BTreeSet<_>>() {
+        ui::warn(msg!("export-token-left-out", url = text::printable(&url)));
+    }
 }
 
 pub fn run(args: &Args, global: &Global) -> Result<Exit> {
@@ -212,17 +244,23 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     if !is_stdout && !is_edit && !matches!(args.format, Format::Bundle { .. }) {
         ask_before_replacing(&path)?;
     }
+    let (project, beside) = (&export.situation.folder, path.with_file_name(""));
+    let portable = |frozen: &Frozen| {
+        if beside == *project { frozen.relative_to(&places::file_url(project)) } else { frozen.clone() }
+    };
     let (content, next) = match &args.format {
         Format::Lock(_) => {
-            (Some(export.lock()?.to_text()), vec![command(&["torchup", "setup", "-r"], &path)])
+            (Some(export.lock(&beside)?.to_text()), vec![command(&["torchup", "setup", "-r"], &path)])
         }
-        Format::Requirements(_) => {
-            (Some(frozen.requirements()), vec![command(&["pip", "install", "-r"], &path)])
-        }
-        Format::Conda(_) => {
-            (Some(frozen.environment_yml()), vec![command(&["conda", "env", "create", "-f"], &path)])
-        }
-        Format::Pyproject(_) => (Some(pyproject(&export)?), vec!["uv sync".to_owned()]),
+        Format::Requirements(_) => (
+            Some(portable(&export.for_pip()?).requirements()),
+            vec![command(&["pip", "install", "-r"], &path)],
+        ),
+        Format::Conda(_) => (
+            Some(portable(&export.for_pip()?).environment_yml()),
+            vec![command(&["conda", "env", "create", "-f"], &path)],
+        ),
+        Format::Pyproject(_) => (Some(pyproject(&export, &portable(frozen))?), vec!["uv sync".to_owned()]),
         Format::Dockerfile { devel, .. } => {
             let build = command(&["docker", "build", "-t", &frozen.image_name(), "-f"], &path);
             let context = if export.situation.folder == places::absolute(Path::new(".")) {
@@ -240,6 +278,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
             (None, bundle(&export, &path, python)?)
         }
     };
+    content.iter().for_each(|content| warn_of_tokens(&export, content));
     if is_stdout {
         if let Some(content) = content.as_ref().filter(|_| !global.json) {
             ui::note_written(std::io::stdout().write_all(content.as_bytes()));

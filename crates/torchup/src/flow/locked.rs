@@ -3,21 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use torchup_core::catalog::Catalog;
-use torchup_core::export::MARK;
 use torchup_core::export::lock::{self, Entry, Lock};
 use torchup_core::problem::{Problem, Result};
-use torchup_core::project::Options;
 use torchup_core::python::PythonVersion;
 use torchup_core::version::Variant;
-use torchup_core::{msg, text};
+use torchup_core::{credentials, msg, text};
 use torchup_host::download::File;
 use torchup_host::driver::Detail;
 use torchup_host::export::bundle::{self, Bundle};
 use torchup_host::python::discover;
-use torchup_host::{places, project, store, torch_index, uv, wheelhouse};
+use torchup_host::{places, store, torch_index, uv, wheelhouse};
 
 use super::download::list_torch;
-use super::resolve::some_of;
+use super::original;
 use super::situation::Situation;
 use crate::options::{Backend, Global, Wishes};
 use crate::ui::{self, Progress};
@@ -109,31 +107,38 @@ fn relocate(lock: &mut Lock, situation: &Situation) -> Result<()> {
     Ok(())
 }
 
-/// By what the files say, since a checkout or a copy gives them new dates.
-fn warn_if_behind(lock: &Lock, situation: &Situation, wishes: &Wishes) -> Option<()> {
-    let read = |files: Vec<PathBuf>| {
-        let (extras, groups) = (wishes.project.extra.clone(), wishes.project.group.clone());
-        let os = Some(lock.stamp.platform.os());
-        project::read(&situation.folder, Options { files, extras, groups, os, ..Options::default() }).ok()
-    };
-    let is_own = |file: &PathBuf| {
-        store::read_text(&situation.folder.join(file), LARGEST_LOCK).is_ok_and(|text| !text.starts_with(MARK))
-    };
-    let file = read(Vec::new())?.passed_over.into_iter().find(is_own)?;
-    let unmet = lock.unmet(&read(vec![situation.folder.join(&file)])?);
-    if !unmet.is_empty() {
-        let command = places::shell().command(["torchup", "setup", "-r", &file.to_string_lossy()]);
-        let (path, needs) = (lock::FILE_NAME, text::without_credentials(&some_of(unmet)));
-        let file = file.display();
-        ui::warn(msg!(
-            "lock-behind",
-            path = path,
-            file = file,
-            needs = text::printable(&needs),
-            command = command
-        ));
+/// The user's own file, and what it asks for that the lock does not hold.
+fn shortfall<'a>(lock: &Lock, situation: &'a Situation) -> Option<(&'a PathBuf, String)> {
+    let original = situation.original.as_ref()?;
+    Some((original.files.first()?, original::shown(lock.unmet(original))?))
+}
+
+/// Says where each file is to be had. One with no URL left is looked for by name and hash.
+fn place_files(lock: &mut Lock, folder: &Path, situation: &Situation) {
+    let (settings, known, python) = (&situation.settings, situation.known_urls(), lock.stamp.python);
+    for file in lock.packages.iter_mut().flat_map(Entry::files_mut) {
+        let beside = file.path.as_ref().map(|path| folder.join(path)).filter(|path| path.is_file());
+        let url = file.url.take().or(beside.as_deref().map(places::file_url));
+        let is_usable =
+            |url: &String| wheelhouse::local_path(url).map_or(!settings.no_index, |path| path.is_file());
+        match url {
+            Some(url) if !is_usable(&url) => file.path = Some(url),
+            url => file.url = url.map(|url| credentials::restored(&url, &known)),
+        }
     }
-    Some(())
+    let is_on_torch_index = |entry: &Entry| lock.stamp.torch_index.is_some() && entry.package().is_family();
+    let linked = lock.packages.iter().enumerate().filter_map(|(place, entry)| {
+        let file = entry.best_wheel(python, &situation.target).filter(|file| !file.is_on_pypi())?;
+        let url = file.url.as_ref().filter(|url| url.starts_with("http"))?;
+        let file = File::new(url, file.hashes.sha256.as_deref(), None);
+        (entry.archive.is_none() && !is_on_torch_index(entry)).then_some((place, (entry.name.as_str(), file)))
+    });
+    let (places, files): (Vec<usize>, Vec<_>) = linked.unzip();
+    for (place, _) in places.into_iter().zip(settings.are_listed(files)).filter(|(_, is_listed)| *is_listed) {
+        for file in lock.packages[place].files_mut() {
+            file.path = file.url.take().map(|url| credentials::bare(&url));
+        }
+    }
 }
 
 /// Like [`Situation::observe`], and holds the result to the project's lock if `export` wrote that.
@@ -149,19 +154,15 @@ pub fn observe(wishes: &Wishes, global: &Global, detail: Detail) -> Result<Situa
         _ => problem,
     };
     let mut situation = observe_locked(&lock, &path, wishes.clone(), global, detail).map_err(with_hints)?;
-    if wishes.project.requirements.is_empty() {
-        warn_if_behind(&lock, &situation, wishes);
+    if let Some((file, needs)) =
+        shortfall(&lock, &situation).filter(|_| wishes.project.requirements.is_empty())
+    {
+        let command = places::shell().command(["torchup", "setup", "-r", &file.to_string_lossy()]);
+        let (path, file) = (lock::FILE_NAME, file.display());
+        ui::warn(msg!("lock-behind", path = path, file = file, needs = needs, command = command));
     }
     relocate(&mut lock, &situation)?;
-    // What is not to be had at its URL is looked for by name and hash.
-    for file in lock.packages.iter_mut().flat_map(Entry::files_mut) {
-        let is_usable = |url: &String| {
-            wheelhouse::local_path(url).map_or(!situation.settings.no_index, |path| path.is_file())
-        };
-        if let Some(url) = file.url.take_if(|url| !is_usable(url)) {
-            file.path = Some(url);
-        }
-    }
+    place_files(&mut lock, &places::absolute(&path).with_file_name(""), &situation);
     let is_linked = |entry: &Entry| {
         !entry.wheels.is_empty() && entry.wheels.iter().all(|file| file.url.is_some() && !file.is_on_pypi())
     };
@@ -205,6 +206,10 @@ pub fn observe_bundle(bundle: &Bundle, wishes: &Wishes, global: &Global) -> Resu
     let mut situation =
         observe_locked(&lock, &lock_path, offline, &global, Detail::Usage).map_err(with_hint)?;
     situation.settings.find_links = vec![wheels];
+    situation.settings.routes.clear();
+    if let Some((file, needs)) = shortfall(&lock, &situation) {
+        ui::warn(msg!("bundle-behind", file = file.display(), needs = needs));
+    }
 
     if let Some(program) =
         bundle.file(&bundle::program("uv", lock.stamp.platform)).filter(|_| uv::find().is_none())

@@ -11,6 +11,7 @@ pub mod imports;
 pub mod install;
 pub mod locked;
 pub mod measure;
+pub mod original;
 pub mod other_gpus;
 pub mod prove;
 pub mod resolve;

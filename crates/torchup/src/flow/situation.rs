@@ -26,6 +26,8 @@ pub struct Situation {
     pub wishes: Wishes,
     pub folder: PathBuf,
     pub project: Project,
+    /// The user's own file, where `project` was read from an export of it.
+    pub original: Option<Project>,
     pub machine: Machine,
     pub target: Target,
     /// Where the env is, or will be.
@@ -40,16 +42,19 @@ pub struct Situation {
     uv: OnceCell<Uv>,
 }
 
-fn read_project(folder: &Path, wishes: &Wishes) -> Result<Project> {
-    let options = Options {
+fn read_options(wishes: &Wishes) -> Options {
+    Options {
         files: wishes.project.requirements.clone(),
         extras: wishes.project.extra.clone(),
         groups: wishes.project.group.clone(),
         upgrade: wishes.build.upgrade,
         prefer_conda: wishes.conda.conda,
         os: wishes.machine.platform.or_else(torchup_host::system::platform).map(Platform::os),
-    };
-    let mut project = project::read(folder, options)?;
+    }
+}
+
+fn read_project(folder: &Path, wishes: &Wishes) -> Result<Project> {
+    let mut project = project::read(folder, read_options(wishes))?;
     let added = wishes
         .project
         .with
@@ -92,6 +97,15 @@ fn add_project_sources(settings: &mut Settings, project: &mut Project) {
             }
             PackageSource::Index(url) => settings.index_url = Some(url),
             PackageSource::ExtraIndex(url) => settings.extra_index_urls.push(url),
+            PackageSource::FirstIndex(url) => settings.first_index_urls.push(url),
+            // An override makes uv forget the package's index.
+            PackageSource::Route(route)
+                if !route.is_flat
+                    && project.overrides.iter().any(|need| need.value.name() == route.package) =>
+            {
+                settings.first_index_urls.push(route.url);
+            }
+            PackageSource::Route(route) => settings.routes.push(route),
             PackageSource::Links(links) => settings.find_links.push(links),
         }
         project.sources.push(source);
@@ -120,6 +134,10 @@ impl Situation {
         };
         let folder = places::absolute(wishes.project.dir.as_deref().unwrap_or(Path::new(".")));
         let (mut project, catalog) = (project()?, Catalog::embedded());
+        let original = super::original::behind(&project, &folder, &read_options(wishes));
+        if let Some(original) = &original {
+            project.complete_from(original);
+        }
         let (env_root, conda) = conda::place(wishes, &mut project, &folder, global.offline)?;
         let mut settings = read_settings(wishes, global, &env_root)?;
         add_project_sources(&mut settings, &mut project);
@@ -140,6 +158,7 @@ impl Situation {
             wishes: wishes.clone(),
             folder,
             project,
+            original,
             machine,
             target,
             env_root,
@@ -150,6 +169,17 @@ impl Situation {
             attempt: Attempt { as_of: wishes.project.as_of.clone(), ..Attempt::default() },
             uv: OnceCell::new(),
         })
+    }
+
+    /// The project as the user wrote it.
+    pub fn own_project(&self) -> &Project {
+        self.original.as_ref().unwrap_or(&self.project)
+    }
+
+    /// Every address that the user has given, with its credentials.
+    pub fn known_urls(&self) -> Vec<String> {
+        let of_project = self.own_project().urls().chain(self.project.urls()).map(str::to_owned);
+        of_project.chain(self.settings.addresses()).chain(self.torch_index.clone()).collect()
     }
 
     /// An env for the target could not run here.

@@ -101,6 +101,8 @@ fn system_prints_steps_and_runs_none() {
         .says("cuda-toolkit-12-9");
     assert!(!system(&["ubuntu2204", "--wsl"]).exits(0).says("wsl --update").stdout.contains("nvidia-open"));
     system(&["ubuntu2404", "--gpu", "V100", "--cuda", "13.0"]).says("cannot compile for these cards");
+    system(&["ubuntu2404", "--gpu", "12.0", "--cuda", "12.4"]).says("`--cuda 12.8`").says("install 12.5");
+    system(&["ubuntu2404", "--gpu", "8.6", "--cuda", "99.9"]).says("knows no CUDA 99.9");
     system(&["plan9"]).exits(2).says("rhel8");
     assert!(sandbox.project_files().is_empty());
 }

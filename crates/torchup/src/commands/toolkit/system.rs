@@ -84,6 +84,16 @@ pub fn run(args: &Args, env: Option<&Env>) -> Result<Exit> {
     if machine.cuda_is_too_new() {
         ui::warn(msg!("system-cuda-too-new", cuda = machine.best_cuda()));
     }
+    let cuda = machine.best_cuda();
+    if let Some(first) = machine.cuda_needed() {
+        ui::warn(msg!("system-cuda-too-old", cuda = cuda, first = first));
+    }
+    if let Some(wanted) = machine.cuda.filter(|&wanted| wanted != cuda) {
+        ui::warn(msg!("system-cuda-moved", wanted = wanted, cuda = cuda, distro = distro.name()));
+    }
+    if Catalog::embedded().driver_row(cuda).is_none() {
+        ui::warn(msg!("system-cuda-unknown", cuda = cuda));
+    }
     if is_here && system.container {
         ui::warn(msg!("system-container"));
     }

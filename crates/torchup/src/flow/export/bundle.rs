@@ -7,7 +7,7 @@ use torchup_core::export::{Frozen, Needs, Origin, Package, Sources};
 use torchup_core::problem::{Problem, Result};
 use torchup_core::wheel::Wheel;
 use torchup_core::{msg, text};
-use torchup_host::download::File;
+use torchup_host::download::{self, File};
 use torchup_host::env::packages;
 use torchup_host::export::bundle::{self, Draft, WHEELS};
 use torchup_host::export::repack;
@@ -56,7 +56,7 @@ impl Export {
         if fits { draft.copy_wheel(&built) } else { Err(refusal()) }
     }
 
-    fn gather_wheels(&self, draft: &Draft) -> Result<Vec<PathBuf>> {
+    fn gather_wheels(&self, draft: &Draft, is_archive: bool) -> Result<Vec<PathBuf>> {
         let is_editable =
             |package: &&Package| matches!(package.origin, Origin::Folder { editable: true, .. });
         let (editable, held): (Vec<&Package>, Vec<&Package>) =
@@ -89,8 +89,14 @@ impl Export {
             wheels.push(self.make_wheel(&package.name, None, draft)?);
         }
         let folder = draft.folder.join(WHEELS);
+        download::measure(&mut remote);
         let missing = |file: &File| file.size.unwrap_or(0).saturating_sub(file.bytes_in(&folder));
-        let need: u64 = remote.iter().filter(|file| !folder.join(&file.name).exists()).map(missing).sum();
+        let mut need: u64 = remote.iter().map(missing).sum();
+        // An archive is a second copy, until it is whole.
+        if is_archive {
+            let at_hand = wheels.iter().filter_map(|wheel| Some(wheel.metadata().ok()?.len()));
+            need += at_hand.chain(remote.iter().filter_map(|file| file.size)).sum::<u64>();
+        }
         if let Some(free) = disk::of(&folder).map(|disk| disk.free).filter(|&free| free < need) {
             let short = msg!(
                 "bundle-short",
@@ -161,7 +167,7 @@ impl Export {
             Python::From(prefix) => self.add_python(&mut draft, Some(prefix))?,
         }
         let mut entries = Vec::new();
-        for path in self.gather_wheels(&draft)? {
+        for path in self.gather_wheels(&draft, is_archive)? {
             let name = places::file_name(&path);
             let wheel = Wheel::parse(name, format!("{WHEELS}/{name}"))
                 .ok_or_else(|| Problem::failed(msg!("bundle-cannot-repack", name = name)))?;

@@ -7,15 +7,17 @@ use std::path::Path;
 use torchup_core::catalog::{Catalog, FAMILY};
 use torchup_core::env::{Env, EnvKind};
 use torchup_core::export::lock::{self, Entry};
-use torchup_core::export::{CondaPart, Frozen, Needs, Origin, Package, Sources, public_url};
+use torchup_core::export::{
+    CondaPart, Frozen, Needs, Origin, Package, Sources, public_url, relative_path, unmet,
+};
 use torchup_core::mirror::Sought;
 use torchup_core::problem::{Problem, Result};
-use torchup_core::project::{PackageSource, Place, is_torch_index};
+use torchup_core::project::{PackageSource, Place, Route, is_torch_index};
 use torchup_core::python::PythonVersion;
 use torchup_core::select::{Choice, Source};
 use torchup_core::version::{Variant, Version, without_label};
 use torchup_core::wheel::Wheel;
-use torchup_core::{conda, msg, text};
+use torchup_core::{conda, credentials, msg, text};
 use torchup_host::download::{self, File};
 use torchup_host::driver::Detail;
 use torchup_host::env::record::Record;
@@ -27,6 +29,7 @@ use torchup_host::{http, places, storage, torch_index, wheelhouse};
 
 use super::choose::{self, Decision};
 use super::download::list_torch;
+use super::original;
 use super::situation::Situation;
 use crate::options::{Global, Wishes};
 use crate::ui::{self, Progress};
@@ -57,7 +60,12 @@ fn sources(situation: &Situation) -> Sources {
     for source in situation.project.sources.iter().filter(|source| !is_torch_index(source.value.location())) {
         match &source.value {
             PackageSource::Index(url) => drop(sources.index.get_or_insert_with(|| public_url(url))),
-            PackageSource::ExtraIndex(url) => sources.extra_indexes.push(public_url(url)),
+            PackageSource::ExtraIndex(url) | PackageSource::FirstIndex(url) => {
+                sources.extra_indexes.push(public_url(url));
+            }
+            PackageSource::Route(route) => {
+                sources.routes.push(Route { url: public_url(&route.url), ..route.clone() });
+            }
             PackageSource::Links(links) => sources.links.push(as_url(links)),
         }
     }
@@ -70,8 +78,18 @@ fn fetch(files: &[File], folder: &Path, situation: &Situation) -> Result<Vec<std
     if situation.settings.offline {
         return Err(Problem::failed(msg!("export-offline", name = file.name)));
     }
+    let (mut files, known) = (files.to_vec(), situation.known_urls());
+    for url in files.iter_mut().flat_map(|file| &mut file.urls) {
+        *url = credentials::restored(url, &known);
+    }
     let mut progress = Progress::start(msg!("progress-export-download", count = files.len()));
-    download::fetch(files, folder, &mut |status| progress.update(&status.to_string()))
+    download::fetch(&files, folder, &mut |status| progress.update(&status.to_string()))
+}
+
+/// What the project asks for, and the env does not have.
+fn lacking(env: &Env, situation: &Situation) -> Option<String> {
+    let (held, platform) = (export::installed(env, &situation.folder), situation.target.platform);
+    original::shown(unmet(&held, situation.own_project(), platform, env.python?))
 }
 
 /// The env that is meant, and whether it is what should be exported.
@@ -84,17 +102,16 @@ fn observe(wishes: &Wishes, global: &Global) -> Result<(Situation, Option<Decisi
         return Ok((situation, None));
     }
     // An earlier export pins the build of another machine, so the file that it came from is read.
-    let project = &situation.project;
     if wishes.project.requirements.is_empty()
-        && project.files.first().is_some_and(|file| file.ends_with(lock::FILE_NAME))
-        && let Some(original) = project.passed_over.first()
+        && let Some(original) = situation.original.as_ref().and_then(|original| original.files.first())
     {
         let mut wishes = wishes.clone();
         wishes.project.requirements.push(situation.folder.join(original));
         situation = Situation::observe(&wishes, global, Detail::Identity)?;
     }
-    let existing =
-        env::at(&situation.env_root).filter(|_| !situation.is_foreign() && wishes.machine.glibc.is_none());
+    let existing = env::at(&situation.env_root).filter(|env| {
+        !situation.is_foreign() && wishes.machine.glibc.is_none() && lacking(env, &situation).is_none()
+    });
     match choose::decide(&situation, existing.as_ref())? {
         (_, Some(problem)) => Err(problem),
         (decision, None) => {
@@ -148,16 +165,16 @@ impl Export {
 
     fn of_env(situation: Situation) -> Result<Self> {
         let (root, path) = (&situation.env_root, places::for_display(&situation.env_root));
-        let lacking =
+        let refusal =
             |message| Problem::failed(message).hint(msg!("hint-setup")).hint(msg!("export-describe-hint"));
-        let env = env::at(root).ok_or_else(|| lacking(msg!("export-no-env", path = path.display())))?;
+        let env = env::at(root).ok_or_else(|| refusal(msg!("export-no-env", path = path.display())))?;
         if transaction::is_pending(root) {
-            return Err(lacking(msg!("env-change-pending", path = path.display())));
+            return Err(refusal(msg!("env-change-pending", path = path.display())));
         }
         let torch = packages::family(&env).remove(FAMILY[0]);
         let (version, variant, python) = (torch
             .and_then(|torch| Some((torch.version, torch.variant?, env.python?))))
-        .ok_or_else(|| lacking(msg!("export-no-torch", path = path.display())))?;
+        .ok_or_else(|| refusal(msg!("export-no-torch", path = path.display())))?;
         let mut frozen =
             frozen(&situation, &version, variant, python, export::installed(&env, &situation.folder));
         for package in &mut frozen.packages {
@@ -171,6 +188,9 @@ impl Export {
             let channels =
                 situation.conda.iter().flat_map(|conda| &conda.channels).map(|channel| public_url(channel));
             frozen.conda = export::conda_part(&env, &frozen.variant, channels.collect());
+        }
+        if let Some((file, needs)) = situation.own_project().files.first().zip(lacking(&env, &situation)) {
+            ui::warn(msg!("export-behind", file = file.display(), needs = needs));
         }
         let proof = Record::read(root)?.and_then(|record| record.proof);
         let proven = proof.is_some_and(|proof| proof.packages == packages::stamp(&env));
@@ -341,8 +361,31 @@ impl Export {
         Ok(entries)
     }
 
-    /// A file whose source gives no hash is downloaded for it.
-    pub fn lock(&self) -> Result<lock::Lock> {
+    /// For pip, which cannot tie a package to an index: such a package is named by its file.
+    pub fn for_pip(&self) -> Result<Frozen> {
+        let mut frozen = self.frozen.clone();
+        let is_routed = |package: &&Package| {
+            package.origin == Origin::Index
+                && self.frozen.sources.routes.iter().any(|route| route.package == package.name)
+        };
+        let routed: Vec<&Package> = self.frozen.packages.iter().filter(is_routed).collect();
+        let entries = if routed.is_empty() { Vec::new() } else { self.entries_of(&routed)? };
+        for package in frozen.packages.iter_mut().filter(|package| routed.contains(&&**package)) {
+            let entry = entries.iter().find(|entry| entry.name == package.name);
+            let file = entry.and_then(|entry| {
+                entry.best_wheel(frozen.python, &self.situation.target).or(entry.sdist.as_ref())
+            });
+            if let Some(file) = file {
+                package.origin =
+                    Origin::Archive { url: as_url(file.location()), sha256: file.hashes.sha256.clone() };
+            }
+        }
+        Ok(frozen)
+    }
+
+    /// A file whose source gives no hash is downloaded for it. Those under `folder`, where the lock is to
+    /// lie, are named by their paths from there.
+    pub fn lock(&self, folder: &Path) -> Result<lock::Lock> {
         let mut entries = self.entries_of(&self.frozen.packages.iter().collect::<Vec<_>>())?;
         let scratch = storage::current()?.scratch()?;
         for file in entries.iter_mut().flat_map(Entry::files_mut).filter(|file| file.hashes.sha256.is_none())
@@ -353,6 +396,12 @@ impl Export {
                 (Some(path), _) => sha256_of(&path)?,
                 (None, _) => sha256_of(&fetch(&[wanted], scratch.path(), &self.situation)?[0])?,
             });
+        }
+        let folder_url = places::file_url(folder);
+        for file in entries.iter_mut().flat_map(Entry::files_mut) {
+            if let Some(path) = relative_path(&as_url(file.location()), &folder_url) {
+                (file.url, file.path) = (None, Some(path));
+            }
         }
         Ok(lock::Lock::new(&self.frozen, entries))
     }

@@ -130,3 +130,16 @@ fn the_usual_index_is_timed_and_stands_in_where_it_is_allowed() {
     });
     setup("mirror,default", "third").says("so default stands in");
 }
+
+#[test]
+fn a_mirror_with_a_wrong_file_is_named() {
+    let (sandbox, wrong) = with_index();
+    let sound = Link::start(sandbox.path("srv"));
+    wrong
+        .on_download(|request| if request.path.contains("torch-") { Answer::Damaged } else { Answer::Sound });
+    list(&sandbox, &[("wrong", &wrong), ("sound", &sound)]);
+    let warning =
+        format!("the mirror {} serves torch-2.5.1+cu121-py3-none-any.whl with a wrong hash", wrong.url);
+    setup(&sandbox, &["--mirror", "wrong,sound"]).run().exits(0).says(&warning);
+    assert_whole(&sandbox);
+}

@@ -8,6 +8,7 @@ mod kills;
 mod link;
 mod locks;
 mod mirrors;
+mod private;
 mod storage;
 
 use std::process::Command;

@@ -22,6 +22,7 @@ pub fn set_upload_day(wheel: &Path, day: &str) {
 
 /// `FOLDER/NAME/` lists the wheels of NAME that lie in FOLDER.
 pub fn content(root: &Path, path: &str) -> Option<Vec<u8>> {
+    let path = path.split('?').next()?;
     let target = root.join(path.trim_matches('/').replace("%2B", "+"));
     if !path.ends_with('/') {
         return std::fs::read(target).ok();

@@ -1,0 +1,40 @@
+//! Whether the user's own indexes have a locked file. uv caches a wheel under its index, so one that
+//! comes from there is shared with the envs that were made without the lock.
+
+use std::time::Duration;
+
+use torchup_core::credentials::{bare, is_same_origin};
+use torchup_core::wheel::wheels_on_page;
+
+use super::settings::Settings;
+use crate::download::File;
+use crate::{http, parallel};
+
+const ANSWER_LIMIT: Duration = Duration::from_secs(15);
+
+impl Settings {
+    fn lists(&self, indexes: &[String], package: &str, file: &File) -> bool {
+        let routes = self.routes.iter().filter(|route| route.package == package && !route.is_flat);
+        let mut indexes = routes.map(|route| &route.url).chain(indexes);
+        let is_beside = |other: &String| is_same_origin(other, &file.urls[0]);
+        if self.offline {
+            return indexes.any(is_beside) && !self.find_links.iter().any(is_beside);
+        }
+        let wheels_on = |index: &String| {
+            let url = format!("{}/{package}/", index.trim_end_matches('/'));
+            let page = http::page_within(&url, ANSWER_LIMIT).ok()??;
+            Some(wheels_on_page(&page, &url)).filter(|wheels| !wheels.is_empty())
+        };
+        indexes.find_map(wheels_on).into_iter().flatten().any(|wheel| {
+            let listed = File::new(&wheel.location, None, None);
+            listed.name == file.name
+                && (listed.sha256 == file.sha256 || bare(&wheel.location) == bare(&file.urls[0]))
+        })
+    }
+
+    /// For each package and its file, whether the first named index that knows the package has that file.
+    pub fn are_listed(&self, files: Vec<(&str, File)>) -> Vec<bool> {
+        let indexes = if files.is_empty() { Vec::new() } else { self.named_indexes() };
+        parallel::map(files, |(package, file)| !self.no_index && self.lists(&indexes, package, &file))
+    }
+}

@@ -15,7 +15,7 @@ from typing import Any
 
 from harness import duration, table, timed
 
-ROUNDS = 17
+ROUNDS = 41
 COPIES = ["pinned-to-device", "pinned-to-host", "pageable-to-device", "pageable-to-host", "device-to-device"]
 
 # Prints a rate in GB/s for each line of `work size` that it reads.

@@ -7,7 +7,7 @@ mod tests;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use snippet::snippet;
+pub use snippet::{opening, snippet};
 
 use crate::bench::timing;
 use crate::machine::Capability;

@@ -151,3 +151,10 @@ pub fn snippet(rig: &Rig, settings: &[Setting], note: &dyn Fn(Setting) -> Option
     writer.train_step();
     text::join(writer.lines, "\n") + "\n"
 }
+
+/// A snippet's statements up to its import of torch, on one line.
+pub fn opening(snippet: &str) -> String {
+    const IMPORT: &str = "import torch";
+    let before = snippet.lines().take_while(|line| *line != IMPORT);
+    text::join(before.filter(|line| !line.is_empty() && !line.starts_with('#')).chain([IMPORT]), "; ")
+}

@@ -107,3 +107,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn an_opening_holds_what_must_come_before_the_import() {
+    let of = |settings: &[Setting]| opening(&snippet(&rig("2.10", 86), settings, &|_| Some("a note".into())));
+    assert_eq!(of(&[Tf32, CudnnBenchmark]), "import torch");
+    let allocator =
+        r#"import os; os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"; import torch"#;
+    assert_eq!(of(&[Tf32, ExpandableSegments]), allocator);
+}

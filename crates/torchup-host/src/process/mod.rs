@@ -129,10 +129,15 @@ fn forward(pipe: impl Read + Send + 'static, wrap: fn(String) -> Line, lines: Sy
 impl Running {
     pub fn start(command: &mut Command, input: Option<String>) -> std::io::Result<Self> {
         let mut running = Self::spawn(command, if input.is_some() { Stdio::piped() } else { Stdio::null() })?;
-        if let Some((mut stdin, input)) = running.take_stdin().zip(input) {
+        input.into_iter().for_each(|input| running.send(input));
+        Ok(running)
+    }
+
+    /// All of its standard input.
+    pub fn send(&mut self, input: String) {
+        if let Some(mut stdin) = self.take_stdin() {
             std::thread::spawn(move || stdin.write_all(input.as_bytes()));
         }
-        Ok(running)
     }
 
     pub fn take_stdin(&mut self) -> Option<std::process::ChildStdin> {

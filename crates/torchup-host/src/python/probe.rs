@@ -1,7 +1,7 @@
 //! Running embedded Python in an env's own interpreter, with nothing written to the env.
 
 use std::collections::BTreeMap;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
@@ -13,8 +13,8 @@ use crate::process::{self, End, Line, Running};
 
 /// Takes the working folder off the path before anything is imported, since a project's own `json.py`
 /// or `torch.py` says nothing of its env. The rest arrives on standard input.
-const FIRST_LINE: &str = "import sys; sys.path[:] = filter(None, sys.path); \
-                          import json; order = json.load(sys.stdin); exec(order['launcher'])";
+const FIRST_STEP: &str = "import sys; sys.path[:] = filter(None, sys.path)";
+const LAUNCH: &str = "import json; order = json.load(sys.stdin); exec(order['launcher'])";
 /// As in `channel.py`.
 const MARK: &str = "\u{1e}torchup ";
 
@@ -63,10 +63,22 @@ impl Failure {
 
 pub struct Probe(Running);
 
-impl Probe {
+/// An interpreter that waits to be told its probe.
+pub struct Standby(Running);
+
+impl Standby {
+    /// It runs the statements of `meanwhile` at once.
+    pub fn start(python: &mut Command, meanwhile: &[&str]) -> Result<Self> {
+        let code = [&[FIRST_STEP], meanwhile, &[LAUNCH]].concat().join("; ");
+        python.args(["-c", &code]).env("PYTHONIOENCODING", "utf-8");
+        Running::spawn(python, Stdio::piped())
+            .map(Self)
+            .map_err(|error| process::cannot_start(python, &error))
+    }
+
     /// `modules` are pairs of name and source. The first one's `main` is called with `arguments`, and
     /// reports through `channel.send`.
-    pub fn start(python: &mut Command, modules: &[(&str, &str)], arguments: &impl Serialize) -> Result<Self> {
+    pub fn launch(mut self, modules: &[(&str, &str)], arguments: &impl Serialize) -> Probe {
         let mut sources: BTreeMap<&str, &str> = modules.iter().copied().collect();
         sources.insert("channel", include_str!("../../probes/channel.py"));
         let order = serde_json::json!({
@@ -75,10 +87,14 @@ impl Probe {
             "main": modules[0].0,
             "arguments": arguments,
         });
-        python.args(["-c", FIRST_LINE]).env("PYTHONIOENCODING", "utf-8");
-        Running::start(python, Some(order.to_string()))
-            .map(Self)
-            .map_err(|error| process::cannot_start(python, &error))
+        self.0.send(order.to_string());
+        Probe(self.0)
+    }
+}
+
+impl Probe {
+    pub fn start(python: &mut Command, modules: &[(&str, &str)], arguments: &impl Serialize) -> Result<Self> {
+        Ok(Standby::start(python, &[])?.launch(modules, arguments))
     }
 
     pub fn next_event<T: DeserializeOwned>(&mut self, limit: Duration) -> Result<T, End> {

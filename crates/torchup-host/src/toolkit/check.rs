@@ -139,7 +139,10 @@ impl<'a> Trial<'a> {
         python.env("TORCH_CUDA_ARCH_LIST", self.capability.to_string());
         let mut probe =
             Probe::start(&mut python, &[("extension", include_str!("../../probes/extension.py"))], &action)?;
-        probe.next_event::<bool>(limit).map(drop).map_err(|end| failure(end, &probe.errors()))
+        probe.next_event::<bool>(limit).map_err(|end| failure(end, &probe.errors()))?;
+        // Until it has gone, the next command would take it for someone else on the card.
+        probe.stop();
+        Ok(())
     }
 
     /// Builds it as `pip install` would, and loads it, which needs no GPU.

@@ -13,7 +13,7 @@ use torchup_core::version::{self, MajorMinor};
 use torchup_core::{msg, text};
 use torchup_host::driver::{Detail, Observation};
 use torchup_host::process::interrupt;
-use torchup_host::python::measure::{self, Step};
+use torchup_host::python::measure::{Step, Trainer};
 use torchup_host::{env, places};
 
 use crate::flow::measure::{MeasureOptions, title};
@@ -77,7 +77,7 @@ impl Outcome {
 
 struct Tuner<'a> {
     env: &'a Env,
-    uuid: &'a str,
+    trainer: Trainer<'a>,
     rig: Rig,
     done: Vec<(Trial, Step<Timing>)>,
     progress: ui::Progress,
@@ -113,7 +113,7 @@ impl Tuner<'_> {
     }
 
     fn time(&mut self, trials: &[Trial], name: impl Fn(&Trial) -> String) -> Result<Vec<Step<Timing>>> {
-        measure::trials(self.env, self.uuid, trials, |trial| {
+        self.trainer.run(trials, |trial| {
             self.progress.update(&format!("{}: {}", title("tune-workload", trial.workload), name(trial)));
         })
     }
@@ -200,6 +200,14 @@ impl Tuner<'_> {
         }
         Ok(())
     }
+}
+
+/// How each process after the first will start. The last one's settings are a guess.
+fn expected_snippets(rig: &Rig) -> Vec<String> {
+    let is_possible = |setting: &Setting| rig.why_not(*setting).is_none();
+    let firsts = ROUNDS.iter().map(|round| round[0]).filter(|first| first.as_ref().is_none_or(is_possible));
+    let together = Some(Setting::ExpandableSegments).filter(is_possible);
+    firsts.chain([together]).map(|first| tune::snippet(rig, first.as_slice(), &|_| None)).collect()
 }
 
 fn gains(workloads: &[Tuned]) -> impl Iterator<Item = (Workload, Setting, &Gain)> {
@@ -311,15 +319,17 @@ pub fn run(args: &Args, _: &Global) -> Result<Exit> {
     let (gpu, uuid) = (&machine.gpus[device.gpu], device.uuid(&machine.gpus).unwrap_or_default());
     // So that Ctrl-C leaves no temporary files.
     interrupt::defer();
+    let installed = env::packages::family(&env).remove("torch");
     let rig = Rig {
-        torch: MajorMinor::new(2, 0),
+        torch: installed.map_or(MajorMinor::new(2, 0), |torch| version::series(&torch.version)),
         capability: gpu.capability.get(),
         cores: machine.system.cores,
         windows: cfg!(windows),
         compile: args.compile,
     };
     let progress = ui::Progress::start(msg!("tune-progress", index = gpu.index));
-    let mut tuner = Tuner { env: &env, uuid, rig, done: Vec::new(), progress };
+    let trainer = Trainer::new(&env, uuid, &expected_snippets(&rig))?;
+    let mut tuner = Tuner { env: &env, trainer, rig, done: Vec::new(), progress };
     let torch = tuner.try_all()?;
     let mut workloads = WORKLOADS.map(|workload| tuner.tuned(workload));
     let has_failed = |setting: Setting| {

@@ -1,7 +1,7 @@
 """Sets up over bad links, beside uv and pip, against a server on loopback. Needs no GPU and no network.
 
 usage: downloads.py TORCHUP [MIB [ROW ...]]    MIB is the size of the stand-in torch (default 256)
-rows: cut killed throttled fast large second memory kills    large and memory take a 1 GiB wheel
+rows: cut killed throttled fast large gigabit second memory kills    large, gigabit and memory take a 1 GiB wheel
 
 torchup's time covers making the env, installing and checking it. uv's covers `uv venv` and `uv pip install`, and
 pip's the install alone.
@@ -16,6 +16,7 @@ import os
 import random
 import shutil
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -27,11 +28,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Callable, Iterator
 
-from harness import Command, duration, medians, peak_mib, table, timed
+from harness import Command, duration, peak_mib, table, timed
 
 MIB = 1 << 20
 BLOCK = 64 << 10
 LARGE_MIB = 1024
+SETTLE_SECONDS = 3
 TOOLS = ["torchup", "uv", "pip"]
 STAND_IN = Path(__file__).parents[1] / "crates/torchup/tests/it/support/stand_in_torch.py"
 OTHERS = {"numpy": "2.1.0", "setuptools": "69.0.0", "pip": "1.0"}
@@ -84,7 +86,7 @@ def sha256(path: Path) -> str:
 
 
 class Index(ThreadingHTTPServer):
-    """Cuts each reply after `cut` bytes, and holds each connection to `rate` bytes a second."""
+    """Cuts each reply after `cut` bytes, and holds each connection to `rate` bytes a second and all to `total`."""
 
     request_queue_size = 128
 
@@ -98,12 +100,19 @@ class Index(ThreadingHTTPServer):
             write_wheel(folder, name, number, {f"{name}/__init__.py": ""})
         self.folder, self.size = folder, sum(wheel.stat().st_size for wheel in folder.glob("*.whl"))
         self.url = f"http://127.0.0.1:{self.server_port}/simple"
-        self.cut = self.rate = self.sent = 0
+        self.cut = self.rate = self.total = self.sent = 0
+        self.busy_until = 0.0
         self.counting = threading.Lock()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def behave(self, cut: int = 0, rate: int = 0) -> None:
-        self.cut, self.rate, self.sent = cut, rate, 0
+    def behave(self, cut: int = 0, rate: int = 0, total: int = 0) -> None:
+        self.cut, self.rate, self.total, self.sent = cut, rate, total, 0
+
+    def wait_for_link(self, count: int) -> None:
+        """Time that the link stood idle is lost, but for the little that a sleep overshoots."""
+        with self.counting:
+            self.busy_until = turn = max(self.busy_until, time.monotonic() - 0.01) + count / self.total
+        time.sleep(max(0, turn - time.monotonic()))
 
     def handle_error(self, request: object, client_address: object) -> None:
         if not isinstance(sys.exc_info()[1], ConnectionError):
@@ -139,6 +148,8 @@ class Handler(BaseHTTPRequestHandler):
             for offset in range(start, end, step):
                 if index.rate:
                     time.sleep(max(0, began + (offset - start) / index.rate - time.monotonic()))
+                if index.total:
+                    index.wait_for_link(min(step, end - offset))
                 count = self.connection.sendfile(file, offset, min(step, end - offset))
                 with index.counting:
                     index.sent += count * is_wheel
@@ -220,18 +231,26 @@ class Bench:
         assert self.index.sent >= self.index.size
         return f"{peak:.0f} MiB"
 
-    def times(self, rate: int, rounds: int) -> list[str]:
+    def times(self, rounds: int, rate: int = 0, total: int = 0) -> list[str]:
         def cold(tool: str) -> float:
             self.afresh()
             os.sync()
+            # Or the next tool would inherit the disk's backlog, and the pages that the last one has freed.
+            time.sleep(SETTLE_SECONDS)
             started = time.perf_counter()
             timed(self.command(tool), self.work)
             return time.perf_counter() - started
 
-        self.index.behave(rate=rate)
-        found = medians({tool: functools.partial(cold, tool) for tool in TOOLS[:2]}, rounds, warm_up=False)
-        found["pip"] = cold("pip")
-        return [f"{duration(found[tool])}, {found[tool] / found['uv']:.2f}x uv's time" for tool in TOOLS]
+        self.index.behave(rate=rate, total=total)
+        turns = [{tool: cold(tool) for tool in TOOLS[:2][:: (-1) ** turn]} for turn in range(rounds)]
+        ours, theirs = (statistics.median(turn[tool] for turn in turns) for tool in TOOLS[:2])
+        ratios, of_pip = sorted(turn["torchup"] / turn["uv"] for turn in turns), cold("pip")
+        spread = f" ({ratios[0]:.2f} to {ratios[-1]:.2f})" * (rounds > 1)
+        return [
+            f"{duration(ours)}, {statistics.median(ratios):.2f}x{spread}",
+            duration(theirs),
+            f"{duration(of_pip)}, {of_pip / theirs:.2f}x",
+        ]
 
     def kills(self, count: int) -> str:
         """Each round is killed at a random point of its download, and then run again."""
@@ -257,9 +276,10 @@ def main(torchup: Path, scratch: Path, mebibytes: int, wanted: list[str]) -> Non
     rows: dict[str, tuple[str, str, Callable[[], Iterator[str] | list[str]]]] = {
         "cut": ("cut every 3 MB", "finish, 1.1x", lambda: bench().each(bench().cut)),
         "killed": ("killed at half, run again", "1.1x in all", lambda: bench().each(bench().killed)),
-        "throttled": ("each connection throttled", "0.25x", lambda: bench().times(bench().index.size // 20, 1)),
-        "fast": ("fast and sound", "1.15x", lambda: bench().times(0, 5)),
-        "large": ("fast and sound, 1 GiB", "1.15x", lambda: large().times(0, 3)),
+        "throttled": ("each connection throttled", "0.25x", lambda: bench().times(1, bench().index.size // 20)),
+        "fast": ("fast and sound", "1.15x", lambda: bench().times(9)),
+        "large": ("fast and sound, 1 GiB", "1.15x", lambda: large().times(9)),
+        "gigabit": ("sound, 1 Gbit/s in all, 1 GiB", "1.15x", lambda: large().times(9, total=125_000_000)),
         "second": ("a second env", "0 bytes, under 2%", lambda: bench().each(bench().second)),
         "memory": ("peak memory, 1 GiB", "under 100 MB", lambda: large().each(large().memory)),
         "kills": ("SIGKILL at random (4 MiB)", "all resume", lambda: [sized(4).kills(100), "-", "-"]),

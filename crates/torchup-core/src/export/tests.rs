@@ -160,3 +160,38 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_new_pyproject_ties_a_private_package_to_its_index() {
+    let mut frozen = frozen();
+    let route = |package: &str, marker: &str| Route {
+        package: package.into(),
+        marker: Some(marker.into()),
+        url: "https://lab.test/simple".into(),
+        is_flat: false,
+    };
+    frozen.sources.routes = vec![route("ours", "os_name == 'posix'"), route("theirs", "os_name == 'nt'")];
+    let written = frozen.pyproject("", &["ours".into()]).unwrap();
+    assert!(written.contains("ours = { index = \"for-ours\" }") && !written.contains("theirs"), "{written}");
+    assert_eq!(frozen.pyproject(&written, &[]).unwrap(), written);
+}
+
+#[test]
+fn only_a_plain_path_within_the_folder_becomes_relative() {
+    let relative = |url| relative_path(url, "file:///a%20b/");
+    assert_eq!(relative("file:///a%20b/%E8%BD%AE/x-1%2Bcpu.whl").as_deref(), Some("./轮/x-1+cpu.whl"));
+    assert_eq!(relative("file:///a%20b").as_deref(), Some("."));
+    assert_eq!([relative("file:///a%20bc/x.whl"), relative("file:///a%20b/%24x.whl")], [None, None]);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(32))]
+
+    #[test]
+    fn a_folder_of_any_name_is_ignored_on_one_line(name in "[a-z!#*\\[\\n 环]{0,8}x") {
+        let file = dockerfile::ignored(std::slice::from_ref(&name));
+        prop_assert_eq!(file.lines().count(), dockerfile::ignored(&[]).lines().count() + 1);
+        prop_assert!(dockerfile::is_ignored(&format!("{name}/bin"), &file), "{}", file);
+        prop_assert!(!dockerfile::is_ignored("src", &file), "{}", file);
+    }
+}

@@ -368,3 +368,27 @@ proptest! {
         prop_assert_eq!(shown(&read.requirements), expected);
     }
 }
+
+#[test]
+fn a_package_is_tied_to_its_index_in_every_format() {
+    let uv = "[project]\nname = 'me'\ndependencies = ['Our_Lib', 'torch']\n[tool.uv.sources]\n\
+              our-lib = { index = 'lab', marker = \"os_name == 'posix'\" }\ntorch = { index = 'lab' }\n\
+              [[tool.uv.index]]\nname = 'lab'\nurl = 'https://lab.test/simple'\nexplicit = true";
+    let pipfile = "[[source]]\nname = 'pypi'\nurl = 'https://all.test/simple'\n\
+                   [[source]]\nname = 'lab'\nurl = 'https://lab.test/simple'\n\
+                   [packages]\nour_lib = { version = '*', index = 'lab' }\nsix = { index = 'pypi' }";
+    let url = "https://lab.test/simple".to_owned();
+    for (name, content, marker) in
+        [("pyproject.toml", uv, Some("os_name == 'posix'")), ("Pipfile", pipfile, None)]
+    {
+        let sources: Vec<_> =
+            project(&[(name, content)]).sources.into_iter().map(|source| source.value).collect();
+        let route = Route {
+            package: "our-lib".into(),
+            marker: marker.map(String::from),
+            url: url.clone(),
+            is_flat: false,
+        };
+        assert_eq!(sources, [PackageSource::Route(route), PackageSource::ExtraIndex(url.clone())]);
+    }
+}

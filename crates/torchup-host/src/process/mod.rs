@@ -129,7 +129,9 @@ fn forward(pipe: impl Read + Send + 'static, wrap: fn(String) -> Line, lines: Sy
 impl Running {
     pub fn start(command: &mut Command, input: Option<String>) -> std::io::Result<Self> {
         let mut running = Self::spawn(command, if input.is_some() { Stdio::piped() } else { Stdio::null() })?;
-        input.into_iter().for_each(|input| running.send(input));
+        if let Some(input) = input {
+            running.send(input);
+        }
         Ok(running)
     }
 

@@ -123,7 +123,8 @@ fn pyproject(export: &Export, frozen: &Frozen) -> Result<String> {
         .map(|need| torchup_core::export::public_url(&need.to_string()))
         .collect();
     let edited = frozen.pyproject(&existing, &direct).map_err(wrong)?;
-    let words = normalize(&edited);
+    let words = edited.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+    let words: BTreeSet<String> = words.map(normalize).collect();
     let is_left_out = |package: &&Package| match &package.origin {
         Origin::Index => false,
         Origin::Folder { path, .. } if path == "." => false,
@@ -278,7 +279,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
             (None, bundle(&export, &path, python)?)
         }
     };
-    content.iter().for_each(|content| warn_of_tokens(&export, content));
+    warn_of_tokens(&export, content.as_deref().unwrap_or_default());
     if is_stdout {
         if let Some(content) = content.as_ref().filter(|_| !global.json) {
             ui::note_written(std::io::stdout().write_all(content.as_bytes()));

@@ -167,6 +167,8 @@ pub fn observe(wishes: &Wishes, global: &Global, detail: Detail) -> Result<Situa
         !entry.wheels.is_empty() && entry.wheels.iter().all(|file| file.url.is_some() && !file.is_on_pypi())
     };
     situation.settings.no_index |= wishes.project.with.is_empty() && lock.packages.iter().all(is_linked);
+    let is_found = |name: &String| lock.packages.iter().any(|entry| entry.name == *name && is_linked(entry));
+    situation.settings.routes.retain(|route| !is_found(&route.package));
     situation.lock = Some(lock);
     Ok(situation)
 }
@@ -174,7 +176,7 @@ pub fn observe(wishes: &Wishes, global: &Global, detail: Detail) -> Result<Situa
 /// A bundle has its own pip, which a Python's wheel of the same name must not stand in for.
 pub fn is_bundle(situation: &Situation) -> bool {
     let mut files = situation.lock.iter().flat_map(|lock| &lock.packages).flat_map(Entry::files);
-    files.any(|file| Path::new(file.location()).starts_with(bundle::WHEELS))
+    files.any(|file| file.path.as_ref().is_some_and(|path| Path::new(path).starts_with(bundle::WHEELS)))
 }
 
 /// The bundle must outlive the install, since an archive is unpacked only for as long.
@@ -206,7 +208,6 @@ pub fn observe_bundle(bundle: &Bundle, wishes: &Wishes, global: &Global) -> Resu
     let mut situation =
         observe_locked(&lock, &lock_path, offline, &global, Detail::Usage).map_err(with_hint)?;
     situation.settings.find_links = vec![wheels];
-    situation.settings.routes.clear();
     if let Some((file, needs)) = shortfall(&lock, &situation) {
         ui::warn(msg!("bundle-behind", file = file.display(), needs = needs));
     }

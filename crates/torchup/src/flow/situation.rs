@@ -91,6 +91,7 @@ fn add_project_sources(settings: &mut Settings, project: &mut Project) {
     for source in std::mem::take(&mut project.sources) {
         match source.value.clone() {
             _ if settings.no_index && wheelhouse::local_path(source.value.location()).is_none() => continue,
+            PackageSource::Route(_) if settings.no_index => continue,
             PackageSource::Index(_) if settings.index_url.is_some() => {
                 project.notes.push(msg!("project-index-replaced", origin = source.origin));
                 continue;

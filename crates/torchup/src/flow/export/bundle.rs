@@ -15,7 +15,8 @@ use torchup_host::python::discover;
 use torchup_host::uv::{self, Install};
 use torchup_host::{disk, places, storage, store, wheelhouse};
 
-use super::{Export, fetch};
+use super::Export;
+use super::files::fetch;
 use crate::ui::{self, Progress};
 
 /// Which Python goes into the bundle.

@@ -1,15 +1,12 @@
 //! Freeze: an env, or the plan for a described machine, as exact packages and their files.
 
 pub mod bundle;
-
-use std::path::Path;
+mod files;
 
 use torchup_core::catalog::{Catalog, FAMILY};
 use torchup_core::env::{Env, EnvKind};
-use torchup_core::export::lock::{self, Entry};
-use torchup_core::export::{
-    CondaPart, Frozen, Needs, Origin, Package, Sources, public_url, relative_path, unmet,
-};
+use torchup_core::export::lock::Entry;
+use torchup_core::export::{CondaPart, Frozen, Needs, Origin, Package, Sources, public_url, unmet};
 use torchup_core::mirror::Sought;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::project::{PackageSource, Place, Route, is_torch_index};
@@ -17,15 +14,14 @@ use torchup_core::python::PythonVersion;
 use torchup_core::select::{Choice, Source};
 use torchup_core::version::{Variant, Version, without_label};
 use torchup_core::wheel::Wheel;
-use torchup_core::{conda, credentials, msg, text};
-use torchup_host::download::{self, File};
+use torchup_core::{conda, msg};
+use torchup_host::download::File;
 use torchup_host::driver::Detail;
 use torchup_host::env::record::Record;
 use torchup_host::env::{self, packages, transaction};
-use torchup_host::export::{self, bundle::sha256_of};
-use torchup_host::python::discover;
+use torchup_host::export;
 use torchup_host::uv::{Install, Terms};
-use torchup_host::{http, places, storage, torch_index, wheelhouse};
+use torchup_host::{http, places, torch_index, wheelhouse};
 
 use super::choose::{self, Decision};
 use super::download::list_torch;
@@ -70,20 +66,6 @@ fn sources(situation: &Situation) -> Sources {
         }
     }
     sources
-}
-
-/// Downloads files into `folder`, under a progress line.
-fn fetch(files: &[File], folder: &Path, situation: &Situation) -> Result<Vec<std::path::PathBuf>> {
-    let Some(file) = files.first() else { return Ok(Vec::new()) };
-    if situation.settings.offline {
-        return Err(Problem::failed(msg!("export-offline", name = file.name)));
-    }
-    let (mut files, known) = (files.to_vec(), situation.known_urls());
-    for url in files.iter_mut().flat_map(|file| &mut file.urls) {
-        *url = credentials::restored(url, &known);
-    }
-    let mut progress = Progress::start(msg!("progress-export-download", count = files.len()));
-    download::fetch(&files, folder, &mut |status| progress.update(&status.to_string()))
 }
 
 /// What the project asks for, and the env does not have.
@@ -314,95 +296,5 @@ impl Export {
 
     pub fn is_torch_from_conda(&self) -> bool {
         self.frozen.conda.supplied.iter().any(|name| name == FAMILY[0])
-    }
-
-    /// The files of these packages, as their sources list them.
-    fn entries_of(&self, packages: &[&Package]) -> Result<Vec<Entry>> {
-        if let Some(entries) = &self.entries {
-            let unnamed =
-                packages.iter().filter(|package| package.name.is_empty()).copied().map(Package::line);
-            if let Some(sources) = Some(text::list(unnamed)).filter(|list| !list.is_empty()) {
-                ui::warn(msg!("export-left-out", names = text::printable(&sources)));
-            }
-            return Ok(entries.clone());
-        }
-        let (situation, target) = (&self.situation, &self.situation.target);
-        let pins =
-            packages.iter().filter(|package| package.origin == Origin::Index).copied().map(Package::line);
-        let index = situation.torch_index.as_deref().filter(|_| self.frozen.sources.torch_index.is_some());
-        let family =
-            index.filter(|_| !situation.settings.offline).map(|index| self.family_on(index)).transpose()?;
-        let install = Install {
-            requirements: pins.collect(),
-            // With no index, `setup` took pip from the Python itself.
-            folders: match self
-                .env
-                .as_ref()
-                .filter(|_| situation.settings.no_index || situation.settings.offline)
-            {
-                Some(env) => discover::ask(&env.interpreter)?.bundled_wheels,
-                None => Vec::new(),
-            },
-            links: family.into_iter().flatten().map(|wheel| wheel.location).collect(),
-            no_dependencies: true,
-            platform: Some((target.platform, target.glibc)),
-            ..Install::default()
-        };
-        let mut entries: Vec<Entry> = packages.iter().filter_map(|package| Entry::direct(package)).collect();
-        if !install.requirements.is_empty() {
-            let _progress = Progress::start(msg!("progress-resolve"));
-            let found = situation.uv()?.lock(
-                &install,
-                self.frozen.python,
-                self.env.as_ref().map(|env| env.interpreter.as_path()),
-            );
-            entries.extend(found.map_err(|problem| problem.or_hint(msg!("export-sources-hint")))?);
-        }
-        Ok(entries)
-    }
-
-    /// For pip, which cannot tie a package to an index: such a package is named by its file.
-    pub fn for_pip(&self) -> Result<Frozen> {
-        let mut frozen = self.frozen.clone();
-        let is_routed = |package: &&Package| {
-            package.origin == Origin::Index
-                && self.frozen.sources.routes.iter().any(|route| route.package == package.name)
-        };
-        let routed: Vec<&Package> = self.frozen.packages.iter().filter(is_routed).collect();
-        let entries = if routed.is_empty() { Vec::new() } else { self.entries_of(&routed)? };
-        for package in frozen.packages.iter_mut().filter(|package| routed.contains(&&**package)) {
-            let entry = entries.iter().find(|entry| entry.name == package.name);
-            let file = entry.and_then(|entry| {
-                entry.best_wheel(frozen.python, &self.situation.target).or(entry.sdist.as_ref())
-            });
-            if let Some(file) = file {
-                package.origin =
-                    Origin::Archive { url: as_url(file.location()), sha256: file.hashes.sha256.clone() };
-            }
-        }
-        Ok(frozen)
-    }
-
-    /// A file whose source gives no hash is downloaded for it. Those under `folder`, where the lock is to
-    /// lie, are named by their paths from there.
-    pub fn lock(&self, folder: &Path) -> Result<lock::Lock> {
-        let mut entries = self.entries_of(&self.frozen.packages.iter().collect::<Vec<_>>())?;
-        let scratch = storage::current()?.scratch()?;
-        for file in entries.iter_mut().flat_map(Entry::files_mut).filter(|file| file.hashes.sha256.is_none())
-        {
-            let wanted = File::new(file.location(), None, file.size);
-            file.hashes.sha256 = Some(match (wheelhouse::local_path(file.location()), &wanted.sha256) {
-                (_, Some(hash)) => hash.clone(),
-                (Some(path), _) => sha256_of(&path)?,
-                (None, _) => sha256_of(&fetch(&[wanted], scratch.path(), &self.situation)?[0])?,
-            });
-        }
-        let folder_url = places::file_url(folder);
-        for file in entries.iter_mut().flat_map(Entry::files_mut) {
-            if let Some(path) = relative_path(&as_url(file.location()), &folder_url) {
-                (file.url, file.path) = (None, Some(path));
-            }
-        }
-        Ok(lock::Lock::new(&self.frozen, entries))
     }
 }

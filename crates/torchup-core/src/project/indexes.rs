@@ -1,5 +1,7 @@
 //! The indexes that uv, poetry and pipenv list in TOML, and the packages that are tied to one.
 
+use std::path::PathBuf;
+
 use super::reader::{Reader, joined};
 use super::toml_file::Node;
 use super::{PackageSource, Route, is_torch_index};
@@ -18,10 +20,21 @@ pub(super) fn named<'a>(indexes: Node<'a>, name: Node) -> Option<Node<'a>> {
     indexes.items().into_iter().find(is_it)
 }
 
+/// `index` is a URL, or a table that holds one.
+fn url_of(index: Node<'_>) -> Node<'_> {
+    if index.get("url").exists() { index.get("url") } else { index }
+}
+
+fn local_path(index: Node) -> Result<PathBuf> {
+    let written = url_of(index).string()?;
+    let of_url = url::Url::parse(written).ok().and_then(|url| url.to_file_path().ok());
+    Ok(of_url.unwrap_or_else(|| joined(index.text.folder(), written)))
+}
+
 impl Reader<'_> {
-    /// `index` is a URL, or a table that holds one. `None` unless it is remote.
+    /// With the login that variables give it.
     fn remote_url(&self, index: Node) -> Result<Option<String>> {
-        let written = if index.get("url").exists() { index.get("url") } else { index }.string()?;
+        let written = url_of(index).string()?;
         let url = url::Url::parse(written).ok().filter(|url| url.scheme().starts_with("http"));
         Ok(url.map(String::from).map(|url| {
             let with_login = |prefix: &&str| {
@@ -32,28 +45,31 @@ impl Reader<'_> {
     }
 
     fn add_at(&mut self, source: PackageSource, index: Node) {
-        let url = if index.get("url").exists() { index.get("url") } else { index };
+        let url = url_of(index);
         self.add_source(source, url.text.origin(url.line()));
     }
 
     pub(super) fn add_index(&mut self, index: Node, kind: fn(String) -> PackageSource) -> Result<()> {
         if let Some(url) = self.remote_url(index)? {
             self.add_at(kind(url), index);
+            return Ok(());
+        }
+        let path = local_path(index)?;
+        let source = kind(path.display().to_string());
+        if matches!(source, PackageSource::Links(_)) && self.files.kind(&path).is_some() {
+            self.add_at(source, index);
         }
         Ok(())
     }
 
     pub(super) fn add_route(&mut self, package: &str, marker: Option<&str>, index: Node) -> Result<()> {
-        let (package, written) = (normalize(package), index.get("url").string()?);
+        let package = normalize(package);
         // Which build of torch is for us to choose.
         if FAMILY.contains(&package.as_str()) {
             return self.add_index(index, PackageSource::ExtraIndex);
         }
-        let local = || {
-            let path = || url::Url::from_file_path(joined(index.text.folder(), written)).ok();
-            url::Url::parse(written).ok().filter(|url| url.scheme() == "file").or_else(path).map(String::from)
-        };
-        let url = self.remote_url(index)?.or_else(local);
+        let local = url::Url::from_file_path(local_path(index)?).ok().map(String::from);
+        let url = self.remote_url(index)?.or(local);
         let url = url.ok_or_else(|| index.malformed(msg!("project-needs-string")))?;
         let is_flat = index.get("format").as_str() == Some("flat");
         let marker = marker.map(str::to_owned);

@@ -144,15 +144,16 @@ impl Reader<'_> {
         let document = toml_file::parse(text)?;
         let root = Node::root(text, &document);
         self.offered.groups.insert("dev".to_owned());
+        // The first source is the index that pipenv wrote there by itself.
+        let usual = root.get("source").items().first().map(|source| source.get("name").as_str());
         let development = parts.groups.contains("dev").then(|| root.get("dev-packages"));
         for (name, entry) in [root.get("packages")].into_iter().chain(development).flat_map(Node::entries) {
             self.add_table_entry(name, entry)?;
             let index = indexes::named(root.get("source"), entry.get("index"));
-            if let Some(index) = index.filter(|index| index.get("name").as_str() != Some("pypi")) {
+            if let Some(index) = index.filter(|index| Some(index.get("name").as_str()) != usual) {
                 self.add_route(name, marker(entry).as_deref(), index)?;
             }
         }
-        // The first source is the index that pipenv wrote there by itself.
         for source in root.get("source").items().into_iter().skip(1) {
             self.add_index(source, PackageSource::ExtraIndex)?;
         }

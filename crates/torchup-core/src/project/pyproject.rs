@@ -157,8 +157,6 @@ impl Reader<'_> {
                 };
                 self.add_reference(reference, folder, source.place())?;
                 is_routed |= !source.get("marker").exists();
-            } else if let Some(index) = indexes::named(file.root.get("tool.uv.index"), source.get("index")) {
-                self.add_route(need.name(), source.get("marker").as_str(), index)?;
             }
         }
         if is_routed { Ok(()) } else { self.add_line(written, false, folder, entry.place()) }
@@ -187,6 +185,14 @@ impl Reader<'_> {
 
     fn read_uv_settings(&mut self, file: &Pyproject) -> Result<()> {
         let (uv, text) = (file.root.get("tool.uv"), file.root.text);
+        // Also for a package that no chosen list names: `--with` may, or the env that is exported.
+        for (name, sources) in uv.get("sources").entries() {
+            for source in sources.items().into_iter().filter(|&source| file.is_chosen(source)) {
+                if let Some(index) = indexes::named(uv.get("index"), source.get("index")) {
+                    self.add_route(name, source.get("marker").as_str(), index)?;
+                }
+            }
+        }
         let of_torch = file.sources.get(FAMILY[0]).map(|sources| sources.items()).unwrap_or_default();
         self.read_uv_indexes(uv, &of_torch)?;
         for entry in uv.get("constraint-dependencies").items() {

@@ -21,9 +21,13 @@ impl Uv {
         python: PythonVersion,
         interpreter: Option<&Path>,
     ) -> Result<Vec<Entry>> {
-        match interpreter {
+        let entries = match interpreter {
             Some(interpreter) => self.lock_for(install, interpreter),
             None => self.list_files(install, "--python-version", format!("3.{}", python.minor).as_ref()),
+        }?;
+        match self.with_ties(install, entries.iter().map(|entry| &entry.name)) {
+            Some(tied) => self.lock(&tied, python, interpreter),
+            None => Ok(entries),
         }
     }
 

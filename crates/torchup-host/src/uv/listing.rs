@@ -32,6 +32,22 @@ impl Settings {
         })
     }
 
+    /// Gives up those of these indexes and pages that do not answer. Returns each, and why.
+    pub fn drop_if_dead(&mut self, urls: Vec<&str>) -> Vec<(String, String)> {
+        let trouble = |url: &str| {
+            let is_page = self.find_links.iter().any(|links| links == url);
+            let page = if is_page { url.to_owned() } else { format!("{}/torch/", url.trim_end_matches('/')) };
+            Some((url.to_owned(), http::page_within(&page, ANSWER_LIMIT).err()?))
+        };
+        let dead: Vec<_> = parallel::map(urls, trouble).into_iter().flatten().collect();
+        let is_dead = |url: &String| dead.iter().any(|(other, _)| other == url);
+        for list in [&mut self.first_index_urls, &mut self.extra_index_urls, &mut self.find_links] {
+            list.retain(|url| !is_dead(url));
+        }
+        self.index_url.take_if(|url| is_dead(url));
+        dead
+    }
+
     /// For each package and its file, whether the first named index that knows the package has that file.
     pub fn are_listed(&self, files: Vec<(&str, File)>) -> Vec<bool> {
         let indexes = if files.is_empty() { Vec::new() } else { self.named_indexes() };

@@ -18,7 +18,7 @@ fn index_name(number: usize) -> String {
     format!("ROUTE{number}")
 }
 
-fn pyproject(routes: &[&Route]) -> Result<String> {
+fn pyproject(routes: &[Route]) -> Result<String> {
     let (mut sources, mut indexes) = (Map::new(), Vec::new());
     for (number, route) in routes.iter().enumerate() {
         let (name, format) = (index_name(number), if route.is_flat { "flat" } else { "simple" });
@@ -40,16 +40,52 @@ fn pyproject(routes: &[&Route]) -> Result<String> {
     Ok(toml::to_string(&file).map_err(std::io::Error::other)?)
 }
 
+fn names(install: &Install, package: &str) -> bool {
+    let name_in = |line: &String| {
+        line.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).next().map(normalize)
+    };
+    install
+        .requirements
+        .iter()
+        .filter(|line| !line.contains('@'))
+        .filter_map(name_in)
+        .any(|name| name == package)
+}
+
+/// uv refuses two ties of a package whose markers overlap, even to one index.
+fn merged<'a>(routes: impl Iterator<Item = &'a Route>) -> Vec<Route> {
+    let mut all: Vec<Route> = Vec::new();
+    for route in routes {
+        match all.iter_mut().find(|known| known.package == route.package && known.url == route.url) {
+            Some(known) => {
+                let both = known.marker.as_ref().zip(route.marker.as_ref());
+                known.marker = both.map(|(one, other)| format!("({one}) or ({other})"));
+            }
+            None => all.push(route.clone()),
+        }
+    }
+    all
+}
+
 impl Uv {
+    /// A tie holds only for a package that is named. So where a resolve has brought in others that are
+    /// tied, this is the install to resolve in its place.
+    pub fn with_ties<'a>(
+        &self,
+        install: &Install,
+        resolved: impl Iterator<Item = &'a String>,
+    ) -> Option<Install> {
+        let is_tied = |name: &&String| self.settings.routes.iter().any(|route| route.package == **name);
+        let is_by_url =
+            |name: &String| install.requirements.iter().any(|line| line.starts_with(&format!("{name} @")));
+        let loose = resolved.filter(is_tied).filter(|name| !names(install, name) && !is_by_url(name));
+        let requirements: Vec<String> = install.requirements.iter().cloned().chain(loose.cloned()).collect();
+        (requirements.len() > install.requirements.len()).then(|| Install { requirements, ..install.clone() })
+    }
+
     /// Returns the file for uv to read as requirements, if this install names such a package.
     pub(super) fn add_routes(&self, command: &mut Command, install: &Install) -> Result<Option<PathBuf>> {
-        let name_in = |line: &String| {
-            line.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).next().map(normalize)
-        };
-        let by_name = install.requirements.iter().filter(|line| !line.contains('@'));
-        let named: Vec<String> = by_name.filter_map(name_in).collect();
-        let routes: Vec<&Route> =
-            self.settings.routes.iter().filter(|route| named.contains(&route.package)).collect();
+        let routes = merged(self.settings.routes.iter().filter(|route| names(install, &route.package)));
         if routes.is_empty() {
             command.arg("--no-sources");
             return Ok(None);

@@ -254,12 +254,11 @@ impl Settings {
                 command.env(name, text::join(places::variable(name).iter().chain(urls), " "));
             }
         }
-        // pip looks in every index, and these were written for pip. That must not unseat a first index.
-        if !self.extra_index_urls.is_empty() && self.first_index_urls.is_empty() {
-            command.env(
-                "UV_INDEX_STRATEGY",
-                places::variable("UV_INDEX_STRATEGY").unwrap_or("unsafe-best-match".into()),
-            );
+        // pip looks in every index, and these were written for pip. A first index keeps its place.
+        if !self.extra_index_urls.is_empty() {
+            let how =
+                if self.first_index_urls.is_empty() { "unsafe-best-match" } else { "unsafe-first-match" };
+            command.env("UV_INDEX_STRATEGY", places::variable("UV_INDEX_STRATEGY").unwrap_or(how.into()));
         }
         command.args(self.offline.then_some("--offline"));
     }

@@ -48,3 +48,4 @@ project-other-hosts = the project's files also take packages from: { $hosts }
 help--extra = Install this extra of the project too
 help--group = Install this dependency group too
 project-index-replaced = { $origin }: another index is already set, and is used in place of this one
+project-tie-overridden = an override would untie { $name } from its flat index ({ $origin }); make it a constraint, or give { $name } a `path` or `url` source

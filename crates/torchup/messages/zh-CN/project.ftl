@@ -45,3 +45,4 @@ project-other-hosts = 项目文件还会从这些主机获取包：{ $hosts }
 help--extra = 同时安装项目的这个 extra
 help--group = 同时安装这个依赖组
 project-index-replaced = { $origin }：已设置了别的索引，将用它代替这里的索引
+project-tie-overridden = override 会使 { $name } 脱离它的平铺索引（{ $origin }）；请改用 constraint，或为 { $name } 指定 `path` 或 `url` 来源

@@ -368,8 +368,13 @@ impl<'a> Installer<'a> {
         let mut attempt = |additions: &[&str]| {
             let mut install = base.clone();
             install.requirements.extend(additions.iter().map(ToString::to_string));
-            uv.preview(&env.interpreter, &install, &mut |line| progress.update(line))
-                .map(|changes| (install, changes))
+            loop {
+                let changes = uv.preview(&env.interpreter, &install, &mut |line| progress.update(line))?;
+                match uv.with_ties(&install, changes.added.iter().map(|(name, _)| name)) {
+                    Some(tied) => install = tied,
+                    None => return Ok::<_, Problem>((install, changes)),
+                }
+            }
         };
         attempt(&plan.additions).or_else(|_| {
             let mut best = attempt(&[]).map_err(|problem| {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use torchup_core::catalog::Catalog;
 use torchup_core::export::lock::{self, Entry, Lock};
 use torchup_core::problem::{Problem, Result};
+use torchup_core::project::PackageSource;
 use torchup_core::python::PythonVersion;
 use torchup_core::version::Variant;
 use torchup_core::{credentials, msg, text};
@@ -113,6 +114,17 @@ fn shortfall<'a>(lock: &Lock, situation: &'a Situation) -> Option<(&'a PathBuf, 
     Some((original.files.first()?, original::shown(lock.unmet(original))?))
 }
 
+/// The lock may take nothing from a source that the project names, and uv would still stop at it.
+fn pass_over_dead_sources(situation: &mut Situation) {
+    let sources = situation.project.sources.iter().map(|source| &source.value);
+    let shared =
+        sources.filter(|source| !matches!(source, PackageSource::Route(_))).map(PackageSource::location);
+    let remote = shared.filter(|url| url.starts_with("http") && !situation.settings.offline).collect();
+    for (url, reason) in situation.settings.drop_if_dead(remote) {
+        ui::warn(msg!("links-unreachable", url = text::without_credentials(&url), reason = reason));
+    }
+}
+
 /// Says where each file is to be had. One with no URL left is looked for by name and hash.
 fn place_files(lock: &mut Lock, folder: &Path, situation: &Situation) {
     let (settings, known, python) = (&situation.settings, situation.known_urls(), lock.stamp.python);
@@ -161,6 +173,7 @@ pub fn observe(wishes: &Wishes, global: &Global, detail: Detail) -> Result<Situa
         let (path, file) = (lock::FILE_NAME, file.display());
         ui::warn(msg!("lock-behind", path = path, file = file, needs = needs, command = command));
     }
+    pass_over_dead_sources(&mut situation);
     relocate(&mut lock, &situation)?;
     place_files(&mut lock, &places::absolute(&path).with_file_name(""), &situation);
     let is_linked = |entry: &Entry| {

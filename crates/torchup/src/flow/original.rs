@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use torchup_core::export::MARK;
+use torchup_core::export::{MARK, lock};
 use torchup_core::project::{Options, Project};
 use torchup_core::requirement::Requirement;
 use torchup_core::text;
@@ -23,10 +23,11 @@ pub fn behind(chosen: &Project, folder: &Path, options: &Options) -> Option<Proj
     chosen.files.first().filter(|file| !is_own(file))?;
     let read = |files| project::read(folder, Options { files, ..options.clone() }).ok();
     let usual = read(Vec::new())?;
-    let mut original = if usual.files.first().is_some_and(is_own) {
-        usual
-    } else {
-        read(vec![folder.join(usual.passed_over.into_iter().find(is_own)?)])?
+    let mut original = match usual.files.first()? {
+        file if is_own(file) => usual,
+        // Any other export that wins has taken its original's place.
+        file if !file.ends_with(lock::FILE_NAME) => return None,
+        _ => read(vec![folder.join(usual.passed_over.into_iter().find(is_own)?)])?,
     };
     // An export must work where only it has been carried.
     original

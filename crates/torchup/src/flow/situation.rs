@@ -87,11 +87,13 @@ fn read_settings(wishes: &Wishes, global: &Global, env_root: &Path) -> Result<Se
 
 /// The user's own index replaces the project's main one, which is mostly its author's mirror. With
 /// `--no-index`, only the project's folders of wheels count.
-fn add_project_sources(settings: &mut Settings, project: &mut Project) {
+fn add_project_sources(settings: &mut Settings, project: &mut Project) -> Result<()> {
     for source in std::mem::take(&mut project.sources) {
         match source.value.clone() {
             _ if settings.no_index && wheelhouse::local_path(source.value.location()).is_none() => continue,
-            PackageSource::Route(_) if settings.no_index => continue,
+            PackageSource::Route(route) if settings.no_index => {
+                settings.find_links.extend(route.is_flat.then_some(route.url));
+            }
             PackageSource::Index(_) if settings.index_url.is_some() => {
                 project.notes.push(msg!("project-index-replaced", origin = source.origin));
                 continue;
@@ -101,9 +103,16 @@ fn add_project_sources(settings: &mut Settings, project: &mut Project) {
             PackageSource::FirstIndex(url) => settings.first_index_urls.push(url),
             // An override makes uv forget the package's index.
             PackageSource::Route(route)
-                if !route.is_flat
-                    && project.overrides.iter().any(|need| need.value.name() == route.package) =>
+                if project.overrides.iter().any(|need| need.value.name() == route.package) =>
             {
+                if route.is_flat {
+                    let (name, origin) = (route.package, source.origin);
+                    return Err(Problem::bad_input(msg!(
+                        "project-tie-overridden",
+                        name = name,
+                        origin = origin
+                    )));
+                }
                 settings.first_index_urls.push(route.url);
             }
             PackageSource::Route(route) => settings.routes.push(route),
@@ -111,6 +120,7 @@ fn add_project_sources(settings: &mut Settings, project: &mut Project) {
         }
         project.sources.push(source);
     }
+    Ok(())
 }
 
 impl Situation {
@@ -141,7 +151,7 @@ impl Situation {
         }
         let (env_root, conda) = conda::place(wishes, &mut project, &folder, global.offline)?;
         let mut settings = read_settings(wishes, global, &env_root)?;
-        add_project_sources(&mut settings, &mut project);
+        add_project_sources(&mut settings, &mut project)?;
 
         torchup_host::http::configure(&settings);
 

@@ -71,7 +71,12 @@ fn sources(situation: &Situation) -> Sources {
 /// What the project asks for, and the env does not have.
 fn lacking(env: &Env, situation: &Situation) -> Option<String> {
     let (held, platform) = (export::installed(env, &situation.folder), situation.target.platform);
-    original::shown(unmet(&held, situation.own_project(), platform, env.python?))
+    let mut needs = unmet(&held, situation.own_project(), platform, env.python?);
+    // Which torch the env has was chosen, and `--torch` may have overruled the file.
+    needs.retain(|need| {
+        !FAMILY.contains(&need.name()) || held.iter().all(|package| package.name != need.name())
+    });
+    original::shown(needs)
 }
 
 /// The env that is meant, and whether it is what should be exported.

@@ -70,6 +70,7 @@ fn a_namesake_on_the_public_index_is_never_taken_for_a_private_package() {
     let overridden = format!("[tool.uv]\noverride-dependencies = ['ours<10']\n{tied}");
     let poetry = format!(
         "[tool.poetry.dependencies]\ntorch = '2.5.1'\nhelper = '*'\nours = {{ version = '*', source = 'our-lab' }}\n\
+         [tool.poetry.group.dev.dependencies]\nours = {{ version = '*', python = '>=3.9', source = 'our-lab' }}\n\
          [[tool.poetry.source]]\nname = 'our-lab'\nurl = '{url}/simple'\npriority = 'explicit'"
     );
     for (file, helper) in [
@@ -78,8 +79,9 @@ fn a_namesake_on_the_public_index_is_never_taken_for_a_private_package() {
         (poetry, "helper 1.0"),
         (uv_project(&private, "explicit = true", tied), "helper 1.0"),
     ] {
+        let group = file.contains("group.dev").then_some("--group=dev");
         sandbox.write("pyproject.toml", file);
-        let said = afresh(&sandbox, &public).run().exits(0).stderr;
+        let said = afresh(&sandbox, &public).args(group).run().exits(0).stderr;
         assert_has(&sandbox, &["ours 1.0", helper]);
         assert!(!said.contains("cret"), "{said}");
     }
@@ -97,6 +99,43 @@ fn a_namesake_on_the_public_index_is_never_taken_for_a_private_package() {
     }
     afresh(&sandbox, &public).run().exits(0).says("from the lock");
     assert_has(&sandbox, &["ours 1.0", "helper 1.0"]);
+}
+
+#[test]
+fn a_tie_holds_for_a_package_that_only_another_asks_for() {
+    let (sandbox, public, private) = with_private_index();
+    std::fs::remove_file(sandbox.path("project/requirements.txt")).unwrap();
+    Wheel::new("middle", "1.0").requires("ours").write(&sandbox.path("srv/simple"));
+    let more = "optional-dependencies = { all = ['ours'] }\n[tool.uv.sources]\nours = { index = 'our-lab' }";
+    sandbox.write(
+        "pyproject.toml",
+        uv_project(&private, "explicit = true", more).replace("'ours', ", "'middle', "),
+    );
+    let from_its_index = format!("ours @ {}/", private.url);
+    let planned =
+        export(&sandbox, &public, &["requirements", "-o", "-", "--gpu", "8.6", "--driver", "550"]).0;
+    assert!(planned.contains(&from_its_index) && planned.contains("ours-1.0"), "{planned}");
+    afresh(&sandbox, &public).run().exits(0);
+    assert_has(&sandbox, &["ours 1.0"]);
+    assert!(export(&sandbox, &public, &["requirements", "-o", "-"]).0.contains(&from_its_index));
+}
+
+#[test]
+fn other_indexes_neither_hide_a_version_nor_stop_a_lock() {
+    let (sandbox, public, private) = with_private_index();
+    std::fs::remove_file(sandbox.path("project/requirements.txt")).unwrap();
+    Wheel::new("numpy", "1.0").write(&sandbox.path("old/simple"));
+    let old = Link::start(sandbox.path("old"));
+    sandbox.write("pyproject.toml", uv_project(&private, "", "").replace("'helper'", "'numpy>=2'"));
+    afresh(&sandbox, &public).env("PIP_EXTRA_INDEX_URL", format!("{}/simple", old.url)).run().exits(0);
+    assert_has(&sandbox, &["ours 1.0", "numpy 2.1.0"]);
+
+    std::fs::remove_file(sandbox.path("project/pyproject.toml")).unwrap();
+    sandbox.write("requirements.txt", format!("--extra-index-url {}/simple\ntorch==2.5.1\n", old.url));
+    afresh(&sandbox, &public).run().exits(0);
+    export(&sandbox, &public, &["lock"]);
+    old.behave(|_| Answer::Only("503 Service Unavailable".into()));
+    afresh(&sandbox, &public).run().exits(0).says("HTTP 503");
 }
 
 #[test]
@@ -165,5 +204,7 @@ fn what_lies_in_the_project_travels_with_it() {
         assert_has(&second, &["ours 1.0", "helper 1.0", "lib 1.0", "torch 2.5.1"]);
     }
     afresh(&second, &public).run().exits(0).says("from the lock");
+    assert_eq!(second.installed(), first.installed());
+    afresh(&second, &public).args(["-r", "pyproject.toml"]).run().exits(0);
     assert_eq!(second.installed(), first.installed());
 }

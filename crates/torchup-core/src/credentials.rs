@@ -53,12 +53,12 @@ pub fn with_named_login(
     Some(without_login(url).replacen("://", &format!("://{login}:{password}@"), 1))
 }
 
-/// A URL as its scheme, its login, its host and port, and the rest.
-fn parts(url: &str) -> Option<(&str, Option<&str>, &str, &str)> {
+/// A URL as its scheme, its login, and its host and port.
+fn parts(url: &str) -> Option<(&str, Option<&str>, &str)> {
     let (scheme, rest) = url.split_once("://")?;
-    let (authority, rest) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let authority = rest.split('/').next()?;
     let (login, host) = authority.rsplit_once('@').map_or((None, authority), |(a, b)| (Some(a), b));
-    Some((scheme.trim_start_matches("git+"), login, host, rest))
+    Some((scheme.trim_start_matches("git+"), login, host))
 }
 
 pub fn is_same_origin(one: &str, other: &str) -> bool {

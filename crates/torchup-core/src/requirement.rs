@@ -18,6 +18,15 @@ pub fn normalize(name: &str) -> String {
     crate::text::join(parts, "-").to_ascii_lowercase()
 }
 
+pub fn is_in_name(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "-_.".contains(character)
+}
+
+/// The normalised name that a requirements line starts with.
+pub fn leading_name(line: &str) -> String {
+    normalize(line.split(|c| !is_in_name(c)).next().unwrap_or_default())
+}
+
 /// The marker parser recurses, so nesting is bounded by bounding the brackets.
 const MOST_BRACKETS: usize = 32;
 const MOST_TESTS: usize = 512;
@@ -123,7 +132,7 @@ impl FromStr for Requirement {
         }
         // The library panics on a name or an extra that ends in a separator.
         let head = text.split(['@', ';', '<', '>', '=', '!', '~', '(']).next().unwrap_or_default();
-        let mut names = head.split(|c: char| !(c.is_ascii_alphanumeric() || "-_.".contains(c)));
+        let mut names = head.split(|c| !is_in_name(c));
         if let Some(name) = names.find(|name| name.ends_with(['-', '_', '.'])) {
             return Err(crate::msg!("requirement-bad-name", name = name).to_string());
         }

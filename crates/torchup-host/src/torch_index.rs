@@ -5,7 +5,7 @@ use torchup_core::mirror::relocated;
 use torchup_core::version::Variant;
 use torchup_core::wheel::{Wheel, wheels_on_page};
 
-use crate::{download, http};
+use crate::{download, http, parallel};
 
 pub const DEFAULT: &str = "https://download.pytorch.org/whl";
 
@@ -28,13 +28,9 @@ fn on_project_pages(index: &str, variant: &Variant) -> Result<Vec<Wheel>, String
         wheels.retain(|wheel| wheel.name == name);
         Ok(wheels)
     };
-    std::thread::scope(|scope| {
-        let names = FAMILY.iter().chain(variant.own_tritons());
-        let pages: Vec<_> = names.map(|name| scope.spawn(move || of_package(name))).collect();
-        let wheels: Result<Vec<Vec<Wheel>>, String> =
-            pages.into_iter().flat_map(std::thread::ScopedJoinHandle::join).collect();
-        Ok(wheels?.concat())
-    })
+    let names = FAMILY.iter().chain(variant.own_tritons()).copied().collect();
+    let pages: Result<Vec<Vec<Wheel>>, String> = parallel::map(names, of_package).into_iter().collect();
+    Ok(pages?.concat())
 }
 
 /// A mirror's pages are often copied word for word, and so link to where it copied them from.

@@ -11,7 +11,7 @@ use crate::plan::Plan;
 use crate::problem::{Problem, Result};
 use crate::project::{self, Project};
 use crate::python::PythonVersion;
-use crate::requirement::{Requirement, normalize};
+use crate::requirement::{Requirement, is_in_name, leading_name};
 use crate::select::{self, Reason, Request};
 use crate::target::Target;
 use crate::version::{Variant, Version, without_label};
@@ -184,10 +184,6 @@ pub fn is_lock_name(name: &str) -> bool {
     matches!(name.split('.').collect::<Vec<_>>()[..], ["pylock", "toml"] | ["pylock", _, "toml"])
 }
 
-fn is_in_name(character: char) -> bool {
-    character.is_ascii_alphanumeric() || "-_.".contains(character)
-}
-
 fn environment(platform: Platform) -> &'static str {
     match platform {
         Platform::LinuxX86_64 => "sys_platform == 'linux' and platform_machine == 'x86_64'",
@@ -313,8 +309,8 @@ impl Lock {
         plan.notes.push(msg!("lock-held", count = self.packages.len()));
         plan.requirements.extend(self.plain_wheels().map(|entry| entry.package().line()));
         for line in &mut plan.requirements {
-            let name = line.split(|c| !is_in_name(c)).next().map(normalize);
-            let Some(entry) = self.packages.iter().find(|entry| Some(&entry.name) == name.as_ref()) else {
+            let name = leading_name(line);
+            let Some(entry) = self.packages.iter().find(|entry| entry.name == name) else {
                 plan.no_dependencies = false;
                 continue;
             };

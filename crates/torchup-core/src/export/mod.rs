@@ -140,10 +140,10 @@ pub fn unmet(
     let of_torch =
         of_torch.filter(|need| need.origin != project::Origin::Default).map(|need| need.value.clone());
     let phases = project.phases(platform, &markers);
-    let is_overridden =
-        |need: &Requirement| project.overrides.iter().any(|own| own.value.name() == need.name());
-    let others =
-        phases.requirements.into_iter().filter(|need| !project.files.is_empty() && !is_overridden(need));
+    let others = phases
+        .requirements
+        .into_iter()
+        .filter(|need| !project.files.is_empty() && !project.has_override(need.name()));
     of_torch.chain(others).filter(|need| need.applies(&markers) && !is_met(need)).collect()
 }
 

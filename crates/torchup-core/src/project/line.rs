@@ -9,7 +9,7 @@ use super::reader::{Kind, Parts, Reader, Text, joined};
 use super::{Located, Origin, Place, Tree};
 use crate::catalog::FAMILY;
 use crate::problem::Result;
-use crate::requirement::{Requirement, normalize};
+use crate::requirement::{Requirement, is_in_name, normalize};
 use crate::version::Version;
 use crate::{msg, text};
 
@@ -66,8 +66,7 @@ fn split_extras(written: &str) -> (&str, &str) {
 
 fn is_name(text: &str) -> bool {
     let name = split_extras(text).0.trim();
-    name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_in_name)
 }
 
 fn is_url(text: &str) -> bool {

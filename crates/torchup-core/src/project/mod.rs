@@ -259,6 +259,10 @@ impl Project {
         asking.min_by_key(|need| need.origin == Origin::Default)
     }
 
+    pub fn has_override(&self, name: &str) -> bool {
+        self.overrides.iter().any(|need| need.value.name() == name)
+    }
+
     /// Every requirement and constraint that limits the version of `name`.
     pub fn limits(&self, name: &str, markers: &Markers) -> Vec<&Located<Requirement>> {
         let all = self.requirements.iter().chain(&self.constraints);

@@ -190,9 +190,7 @@ impl Machine {
             Some(_) => MajorMinor::new(12, 9),
             None => MajorMinor::new(13, 0),
         };
-        let first =
-            self.cards.iter().filter_map(|&card| Some(Catalog::embedded().architecture(card)?.first_cuda));
-        let wanted = self.cuda.unwrap_or_else(|| first.fold(for_cards, MajorMinor::max));
+        let wanted = self.cuda.unwrap_or_else(|| for_cards.max(self.first_cuda().unwrap_or(for_cards)));
         let held = self.distro.toolkits();
         Some(wanted.clamp(*held.start(), *held.end()))
             .filter(|near| near.major == wanted.major)
@@ -204,10 +202,9 @@ impl Machine {
         self.last_branch().is_some_and(|last| self.best_cuda().major > if last < 580 { 11 } else { 12 })
     }
 
-    /// The first CUDA that compiles for all the cards, if the chosen one is older.
-    pub fn cuda_needed(&self) -> Option<MajorMinor> {
-        let first = |&card: &Capability| Some(Catalog::embedded().architecture(card)?.first_cuda);
-        self.cards.iter().filter_map(first).max().filter(|&first| first > self.best_cuda())
+    /// The first CUDA that compiles for all the cards.
+    pub fn first_cuda(&self) -> Option<MajorMinor> {
+        self.cards.iter().filter_map(|&card| Some(Catalog::embedded().architecture(card)?.first_cuda)).max()
     }
 
     fn repository(&self) -> Step {

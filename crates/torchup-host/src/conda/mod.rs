@@ -181,7 +181,7 @@ impl Conda {
         let cache = storage::current()?.for_conda()?;
         cache.apply(&mut command);
         let running =
-            Running::start(&mut command, None).map_err(|error| process::cannot_start(&command, &error))?;
+            Running::start(&mut command).map_err(|error| process::cannot_start(&command, &error))?;
         let mut output = running.finish(None, |(Line::Out(line) | Line::Err(line))| {
             // conda draws its spinners and bars even into a pipe.
             let last = line.rsplit('\r').next().unwrap_or_default();

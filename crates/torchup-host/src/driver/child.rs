@@ -41,7 +41,7 @@ fn unusable(error: impl std::fmt::Display) -> DriverFailure {
 
 impl Child {
     pub fn start(task: &Task) -> Self {
-        Self::start_by(task, |command| Running::start(command, None))
+        Self::start_by(task, Running::start)
     }
 
     /// For a task that waits to be told something.

@@ -33,6 +33,10 @@ pub fn program(name: &str, platform: Platform) -> String {
     format!("bin/{name}{}", if platform.os() == Os::Windows { ".exe" } else { "" })
 }
 
+pub fn is_archive(path: &Path) -> bool {
+    path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("tar"))
+}
+
 pub fn is_compressed(path: &Path) -> bool {
     let kinds = ["zip", "gz", "tgz", "xz", "txz", "zst", "bz2", "tbz2", "7z", "rar"];
     path.extension().is_some_and(|kind| kinds.iter().any(|other| kind.eq_ignore_ascii_case(other)))
@@ -44,9 +48,8 @@ pub fn looks_like_one(path: &Path) -> bool {
         let mut archive = tar::Archive::new(std::fs::File::open(path).ok()?);
         Some(archive.entries().ok()?.next()?.ok()?.path().ok()?.ends_with(MANIFEST))
     };
-    let is_archive = path.is_file() && path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("tar"));
     [MANIFEST, UNFINISHED].iter().any(|name| path.join(name).is_file()) && path.join(WHEELS).is_dir()
-        || is_archive && starts_with_manifest() == Some(true)
+        || is_archive(path) && path.is_file() && starts_with_manifest() == Some(true)
 }
 
 pub fn sha256_of(path: &Path) -> Result<String> {

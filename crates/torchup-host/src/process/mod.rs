@@ -127,12 +127,8 @@ fn forward(pipe: impl Read + Send + 'static, wrap: fn(String) -> Line, lines: Sy
 }
 
 impl Running {
-    pub fn start(command: &mut Command, input: Option<String>) -> std::io::Result<Self> {
-        let mut running = Self::spawn(command, if input.is_some() { Stdio::piped() } else { Stdio::null() })?;
-        if let Some(input) = input {
-            running.send(input);
-        }
-        Ok(running)
+    pub fn start(command: &mut Command) -> std::io::Result<Self> {
+        Self::spawn(command, Stdio::null())
     }
 
     /// All of its standard input.
@@ -290,7 +286,7 @@ pub fn cannot_start(command: &Command, error: &std::io::Error) -> Problem {
 }
 
 pub fn run(command: &mut Command, limit: Duration) -> Result<Output> {
-    let running = Running::start(command, None).map_err(|error| cannot_start(command, &error))?;
+    let running = Running::start(command).map_err(|error| cannot_start(command, &error))?;
     Ok(running.finish(Some(limit), |_| ()))
 }
 

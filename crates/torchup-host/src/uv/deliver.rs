@@ -61,7 +61,7 @@ impl Delivery<'_, '_> {
             self.uv.install_lock(&self.packages, self.interpreter, self.install, is_cache_only)?;
         self.relay.apply(&mut command);
         let mut running =
-            Running::start(&mut command, None).map_err(|error| process::cannot_start(&command, &error))?;
+            Running::start(&mut command).map_err(|error| process::cannot_start(&command, &error))?;
         let mut next_status = Instant::now() + STATUS_INTERVAL;
         let end = loop {
             match running.next_line(Some(Instant::now() + STATUS_INTERVAL)) {
@@ -191,7 +191,7 @@ impl Uv {
     pub(super) fn has_cached(&self, package: &Incoming, interpreter: &Path, install: &Install) -> bool {
         let Ok(mut command) = self.install_lock(&[package], interpreter, install, true) else { return false };
         command.args((!self.settings.offline).then_some("--offline"));
-        let Ok(mut running) = Running::start(&mut command, None) else { return false };
+        let Ok(mut running) = Running::start(&mut command) else { return false };
         let is_prepared = |line: Line| matches!(line, Line::Err(text) if text.starts_with("Prepared "));
         let has_it = std::iter::from_fn(|| running.next_line(None).ok()).any(is_prepared);
         running.stop();

@@ -200,8 +200,7 @@ impl Uv {
 
     /// Returns its standard output. `on_line` hears what it says as it works.
     pub fn run(command: &mut Command, failure: Message, on_line: &mut dyn FnMut(&str)) -> Result<String> {
-        let running =
-            Running::start(command, None).map_err(|error| process::cannot_start(command, &error))?;
+        let running = Running::start(command).map_err(|error| process::cannot_start(command, &error))?;
         let relay = |line: &Line| {
             if let Line::Err(text) = line {
                 on_line(&without_credentials(text));

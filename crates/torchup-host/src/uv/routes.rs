@@ -10,7 +10,7 @@ use torchup_core::catalog::FAMILY;
 use torchup_core::credentials::without_login;
 use torchup_core::problem::Result;
 use torchup_core::project::Route;
-use torchup_core::requirement::normalize;
+use torchup_core::requirement::leading_name;
 
 use super::{Install, Uv};
 
@@ -41,15 +41,7 @@ fn pyproject(routes: &[Route]) -> Result<String> {
 }
 
 fn names(install: &Install, package: &str) -> bool {
-    let name_in = |line: &String| {
-        line.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).next().map(normalize)
-    };
-    install
-        .requirements
-        .iter()
-        .filter(|line| !line.contains('@'))
-        .filter_map(name_in)
-        .any(|name| name == package)
+    install.requirements.iter().any(|line| !line.contains('@') && leading_name(line) == package)
 }
 
 /// uv refuses two ties of a package whose markers overlap, even to one index.

@@ -11,7 +11,7 @@ use torchup_core::export::{Frozen, MARK, Origin, Package, dockerfile, lock};
 use torchup_core::machine::Platform;
 use torchup_core::problem::{Exit, Problem, Result};
 use torchup_core::python::PythonVersion;
-use torchup_core::requirement::normalize;
+use torchup_core::requirement::{is_in_name, normalize};
 use torchup_core::{credentials, msg, text};
 use torchup_host::export::bundle::{self, program};
 use torchup_host::export::portable_path;
@@ -123,7 +123,7 @@ fn pyproject(export: &Export, frozen: &Frozen) -> Result<String> {
         .map(|need| torchup_core::export::public_url(&need.to_string()))
         .collect();
     let edited = frozen.pyproject(&existing, &direct).map_err(wrong)?;
-    let words = edited.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+    let words = edited.split(|c| !is_in_name(c));
     let words: BTreeSet<String> = words.map(normalize).collect();
     let is_left_out = |package: &&Package| match &package.origin {
         Origin::Index => false,
@@ -174,7 +174,7 @@ fn dockerfile(export: &Export, devel: bool, is_written: bool) -> Result<String> 
 }
 
 fn bundle(export: &Export, output: &Path, python: Python) -> Result<Vec<String>> {
-    let is_archive = output.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("tar"));
+    let is_archive = bundle::is_archive(output);
     let size = export.bundle(output, is_archive, python)?;
     ui::row(msg!("label-size"), text::size(size));
     let (shell, name) = (places::shell(), places::file_name(output));

@@ -102,9 +102,7 @@ fn add_project_sources(settings: &mut Settings, project: &mut Project) -> Result
             PackageSource::ExtraIndex(url) => settings.extra_index_urls.push(url),
             PackageSource::FirstIndex(url) => settings.first_index_urls.push(url),
             // An override makes uv forget the package's index.
-            PackageSource::Route(route)
-                if project.overrides.iter().any(|need| need.value.name() == route.package) =>
-            {
+            PackageSource::Route(route) if project.has_override(&route.package) => {
                 if route.is_flat {
                     let (name, origin) = (route.package, source.origin);
                     return Err(Problem::bad_input(msg!(

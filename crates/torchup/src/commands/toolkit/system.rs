@@ -81,11 +81,11 @@ pub fn run(args: &Args, env: Option<&Env>) -> Result<Exit> {
     if !machine.cards_agree() {
         ui::warn(msg!("system-cards-disagree"));
     }
-    if machine.cuda_is_too_new() {
-        ui::warn(msg!("system-cuda-too-new", cuda = machine.best_cuda()));
-    }
     let cuda = machine.best_cuda();
-    if let Some(first) = machine.cuda_needed() {
+    if machine.cuda_is_too_new() {
+        ui::warn(msg!("system-cuda-too-new", cuda = cuda));
+    }
+    if let Some(first) = machine.first_cuda().filter(|&first| first > cuda) {
         ui::warn(msg!("system-cuda-too-old", cuda = cuda, first = first));
     }
     if let Some(wanted) = machine.cuda.filter(|&wanted| wanted != cuda) {
@@ -100,7 +100,7 @@ pub fn run(args: &Args, env: Option<&Env>) -> Result<Exit> {
     let report = Report {
         distro: distro.name(),
         driver_branch: machine.best_branch(),
-        cuda: machine.best_cuda(),
+        cuda,
         install_driver: machine.driver_steps(),
         repair_driver: machine.repair_steps(),
         install_toolkit: machine.toolkit_steps(),

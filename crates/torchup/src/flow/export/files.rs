@@ -44,7 +44,9 @@ impl Export {
         let (situation, target) = (&self.situation, &self.situation.target);
         let pins =
             packages.iter().filter(|package| package.origin == Origin::Index).copied().map(Package::line);
-        let index = situation.torch_index.as_deref().filter(|_| self.frozen.sources.torch_index.is_some());
+        let is_needed = self.frozen.sources.torch_index.is_some()
+            && packages.iter().any(|package| package.is_family() || package.is_runtime());
+        let index = situation.torch_index.as_deref().filter(|_| is_needed);
         let family =
             index.filter(|_| !situation.settings.offline).map(|index| self.family_on(index)).transpose()?;
         let install = Install {

@@ -69,9 +69,8 @@ fn sources(situation: &Situation) -> Sources {
 }
 
 /// What the project asks for, and the env does not have.
-fn lacking(env: &Env, situation: &Situation) -> Option<String> {
-    let (held, platform) = (export::installed(env, &situation.folder), situation.target.platform);
-    let mut needs = unmet(&held, situation.own_project(), platform, env.python?);
+fn lacking(held: &[Package], env: &Env, situation: &Situation) -> Option<String> {
+    let mut needs = unmet(held, situation.own_project(), situation.target.platform, env.python?);
     // Which torch the env has was chosen, and `--torch` may have overruled the file.
     needs.retain(|need| {
         !FAMILY.contains(&need.name()) || held.iter().all(|package| package.name != need.name())
@@ -97,7 +96,9 @@ fn observe(wishes: &Wishes, global: &Global) -> Result<(Situation, Option<Decisi
         situation = Situation::observe(&wishes, global, Detail::Identity)?;
     }
     let existing = env::at(&situation.env_root).filter(|env| {
-        !situation.is_foreign() && wishes.machine.glibc.is_none() && lacking(env, &situation).is_none()
+        !situation.is_foreign()
+            && wishes.machine.glibc.is_none()
+            && lacking(&export::installed(env, &situation.folder), env, &situation).is_none()
     });
     match choose::decide(&situation, existing.as_ref())? {
         (_, Some(problem)) => Err(problem),
@@ -176,7 +177,9 @@ impl Export {
                 situation.conda.iter().flat_map(|conda| &conda.channels).map(|channel| public_url(channel));
             frozen.conda = export::conda_part(&env, &frozen.variant, channels.collect());
         }
-        if let Some((file, needs)) = situation.own_project().files.first().zip(lacking(&env, &situation)) {
+        if let Some((file, needs)) =
+            situation.own_project().files.first().zip(lacking(&frozen.packages, &env, &situation))
+        {
             ui::warn(msg!("export-behind", file = file.display(), needs = needs));
         }
         let proof = Record::read(root)?.and_then(|record| record.proof);

@@ -12,7 +12,7 @@ const CUT: Answer = Answer::CutAfter(700_000);
 const PIP: &str = "../home/.config/pip/pip.conf";
 const UV: &str = "../home/.config/uv/uv.toml";
 /// `me:s@cret`
-const LOGIN: &str = "Basic bWU6c0BjcmV0";
+pub const LOGIN: &str = "Basic bWU6c0BjcmV0";
 
 fn with_cut_index() -> (Sandbox, Link) {
     let (sandbox, link) = with_index();

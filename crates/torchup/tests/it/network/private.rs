@@ -4,13 +4,12 @@ use std::process::Command;
 
 use fake_driver::Scenario;
 
+use super::access::LOGIN;
 use super::link::{Answer, Link};
 use super::{setup, with_index};
 use crate::support::wheels::Wheel;
 use crate::support::{Run, Sandbox};
 
-/// `me:s@cret`
-const LOGIN: &str = "Basic bWU6c0BjcmV0";
 const VARIABLES: [(&str, &str); 2] =
     [("UV_INDEX_OUR_LAB_USERNAME", "me"), ("UV_INDEX_OUR_LAB_PASSWORD", "s@cret")];
 

@@ -122,6 +122,7 @@ pub fn conda_lost_its_channel(said: &[String]) -> bool {
         "Connection broken",
         "Download error",
         "Transfer finalized, status",
+        "Failed to download package from",
         "not loaded",
         "Could not load repodata",
     ];
@@ -160,6 +161,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_missing_file_is_a_lost_channel_even_without_the_transfers_own_line() {
+        let missing = "error libmamba Failed to download package from http://m.test/six.conda (status 404)";
+        assert!(conda_lost_its_channel(&[missing.into()]));
+        assert!(!conda_lost_its_channel(&["Could not solve for environment specs".into()]));
+    }
 
     #[test]
     fn a_weak_etag_joins_no_parts() {

@@ -51,6 +51,6 @@ impl Settings {
     /// For each package and its file, whether the first named index that knows the package has that file.
     pub fn are_listed(&self, files: Vec<(&str, File)>) -> Vec<bool> {
         let indexes = if files.is_empty() { Vec::new() } else { self.named_indexes() };
-        parallel::map(files, |(package, file)| !self.no_index && self.lists(&indexes, package, &file))
+        parallel::map(files, |(package, file)| self.lists(&indexes, package, &file))
     }
 }

@@ -24,6 +24,7 @@ pub type Report = Decision;
 pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     let mut situation =
         locked::observe(&args.cluster.describe(&args.wishes, global)?, global, Detail::Identity)?;
+    locked::consult_sources(&mut situation);
     // `setup` learns that the index lacks a torch by trying it, which a plan cannot.
     situation.attempt.is_thorough = true;
     let existing = env::at(&situation.env_root).filter(|_| !situation.is_foreign());

@@ -205,6 +205,7 @@ fn set_up(args: &Args, global: &Global) -> Result<Exit> {
         conda::remember(&situation)?;
         return Ok(nothing_to_do(args, global, &env, record));
     }
+    locked::consult_sources(&mut situation);
     warn_of_long_path(&situation.env_root);
     let mut cuda_start = (ground(&situation) == Ground::Cards).then(CudaStart::begin);
     let lock = install::lock_and_recover(&situation.env_root)?;

@@ -127,7 +127,7 @@ fn pass_over_dead_sources(situation: &mut Situation) {
 
 /// Says where each file is to be had. One with no URL left is looked for by name and hash.
 fn place_files(lock: &mut Lock, folder: &Path, situation: &Situation) {
-    let (settings, known, python) = (&situation.settings, situation.known_urls(), lock.stamp.python);
+    let (settings, known) = (&situation.settings, situation.known_urls());
     for file in lock.packages.iter_mut().flat_map(Entry::files_mut) {
         let beside = file.path.as_ref().map(|path| folder.join(path)).filter(|path| path.is_file());
         let url = file.url.take().or(beside.as_deref().map(places::file_url));
@@ -138,6 +138,11 @@ fn place_files(lock: &mut Lock, folder: &Path, situation: &Situation) {
             url => file.url = url.map(|url| credentials::restored(&url, &known)),
         }
     }
+}
+
+/// A file that the user's own index lists is taken from there, and so from uv's cache of that index.
+fn prefer_own_indexes(lock: &mut Lock, situation: &Situation) {
+    let (settings, python) = (&situation.settings, lock.stamp.python);
     let is_on_torch_index = |entry: &Entry| lock.stamp.torch_index.is_some() && entry.package().is_family();
     let linked = lock.packages.iter().enumerate().filter_map(|(place, entry)| {
         let file = entry.best_wheel(python, &situation.target).filter(|file| !file.is_on_pypi())?;
@@ -173,17 +178,25 @@ pub fn observe(wishes: &Wishes, global: &Global, detail: Detail) -> Result<Situa
         let (path, file) = (lock::FILE_NAME, file.display());
         ui::warn(msg!("lock-behind", path = path, file = file, needs = needs, command = command));
     }
-    pass_over_dead_sources(&mut situation);
     relocate(&mut lock, &situation)?;
     place_files(&mut lock, &places::absolute(&path).with_file_name(""), &situation);
+    situation.lock = Some(lock);
+    Ok(situation)
+}
+
+/// Settles which sources a lock needs. It asks servers, so it is for when there is something to choose.
+pub fn consult_sources(situation: &mut Situation) {
+    let Some(mut lock) = situation.lock.take() else { return };
+    pass_over_dead_sources(situation);
+    prefer_own_indexes(&mut lock, situation);
     let is_linked = |entry: &Entry| {
         !entry.wheels.is_empty() && entry.wheels.iter().all(|file| file.url.is_some() && !file.is_on_pypi())
     };
-    situation.settings.no_index |= wishes.project.with.is_empty() && lock.packages.iter().all(is_linked);
+    situation.settings.no_index |=
+        situation.wishes.project.with.is_empty() && lock.packages.iter().all(is_linked);
     let is_found = |name: &String| lock.packages.iter().any(|entry| entry.name == *name && is_linked(entry));
     situation.settings.routes.retain(|route| !is_found(&route.package));
     situation.lock = Some(lock);
-    Ok(situation)
 }
 
 /// A bundle has its own pip, which a Python's wheel of the same name must not stand in for.

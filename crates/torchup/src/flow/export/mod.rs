@@ -5,7 +5,7 @@ mod files;
 
 use torchup_core::catalog::{Catalog, FAMILY};
 use torchup_core::env::{Env, EnvKind};
-use torchup_core::export::lock::Entry;
+use torchup_core::export::lock::{self, Entry};
 use torchup_core::export::{CondaPart, Frozen, Needs, Origin, Package, Sources, public_url, unmet};
 use torchup_core::mirror::Sought;
 use torchup_core::problem::{Problem, Result};
@@ -87,9 +87,12 @@ fn observe(wishes: &Wishes, global: &Global) -> Result<(Situation, Option<Decisi
     if wishes.machine.description()?.is_empty() && !has_wishes && wishes.project.with.is_empty() {
         return Ok((situation, None));
     }
-    // An earlier export pins the build of another machine, so the file that it came from is read.
+    // An earlier export, or any tool's lock, pins another machine's build, so the file that it came from is read.
+    let project = &situation.project;
+    let is_locked = project.files.first().is_some_and(|file| file.ends_with(lock::FILE_NAME));
+    let own = situation.original.as_ref().and_then(|original| original.files.first());
     if wishes.project.requirements.is_empty()
-        && let Some(original) = situation.original.as_ref().and_then(|original| original.files.first())
+        && let Some(original) = own.or(project.passed_over.first().filter(|_| is_locked))
     {
         let mut wishes = wishes.clone();
         wishes.project.requirements.push(situation.folder.join(original));

@@ -25,6 +25,9 @@ fn a_lock_takes_its_files_from_the_cache_or_from_the_index_that_is_given() {
     setup(&sandbox, &link).args(["--env", "second"]).run().exits(0).says("from the lock");
     setup(&sandbox, &link).args(["--env", "third", "--offline"]).run().exits(0);
     assert_eq!(link.sent(), before);
+    let asked = link.requests().len();
+    setup(&sandbox, &link).args(["--env", "second"]).run().exits(0).says("Nothing to do");
+    assert_eq!(link.requests().len(), asked);
 
     link.behave(|_| Answer::Only("502 Bad Gateway".into()));
     let other = Link::start(sandbox.path("srv"));
@@ -59,4 +62,13 @@ fn an_export_follows_the_project_or_says_that_it_does_not() {
         .says("numpy<2, which the bundle does not hold");
     sandbox.write("kit.tar.gz", "");
     sandbox.torchup(&["setup", "--bundle", "kit.tar.gz"]).run().exits(2).says("unpack it");
+}
+
+#[test]
+fn an_export_for_another_machine_reads_past_another_tools_lock() {
+    let (sandbox, link) = with_index();
+    sandbox.write("pylock.toml", "lock-version = '1.0'\n[[packages]]\nname = 'torch'\nversion = '2.4.1'\n");
+    let mut export =
+        sandbox.torchup(&["export", "requirements", "-o", "-", "--gpu", "8.6", "--driver", "550"]);
+    export.args(["-i", &format!("{}/simple", link.url)]).run().exits(0).says("torch===2.5.1");
 }

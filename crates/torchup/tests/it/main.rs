@@ -25,6 +25,7 @@ mod slurm;
 mod stored;
 mod support;
 mod toolkit;
+mod transcripts;
 mod tune;
 mod verify;
 mod watch;

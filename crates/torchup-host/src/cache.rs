@@ -6,7 +6,8 @@ use std::time::Duration;
 use torchup_core::msg;
 use torchup_core::problem::Result;
 
-use crate::conda::{self, Conda};
+use crate::conda;
+use crate::net::Network;
 use crate::storage::Storage;
 use crate::uv::Uv;
 use crate::uv::settings::Settings;
@@ -24,7 +25,7 @@ const CONDA_FILES: &str = "cache urls urls.txt http https file .trash .construct
 pub enum Owner {
     /// `None` if the program is not installed.
     Uv(Option<Box<Uv>>),
-    Conda(Option<Conda>),
+    Conda(Option<conda::Program>),
 }
 
 pub struct Cache {
@@ -35,12 +36,14 @@ pub struct Cache {
 fn of_uv(storage: &Storage) -> Result<Option<Cache>> {
     // A cache is cleaned because a disk is full, and the temp folder may be on that disk.
     let in_memory = Storage { temp_dir: Some("/dev/shm".into()), ..storage.clone() };
-    let start = |program: PathBuf| match Uv::with_storage(program.clone(), Settings::default(), storage) {
-        Err(problem) if cfg!(target_os = "linux") => {
-            Uv::with_storage(program, Settings::default(), &in_memory).or(Err(problem))
-        }
-        started => started,
-    };
+    let network = Network::disconnected();
+    let start =
+        |program: PathBuf| match Uv::with_storage(program.clone(), Settings::default(), storage, &network) {
+            Err(problem) if cfg!(target_os = "linux") => {
+                Uv::with_storage(program, Settings::default(), &in_memory, &network).or(Err(problem))
+            }
+            started => started,
+        };
     let uv = uv::find().map(start).transpose()?;
     let folder = match &uv {
         Some(uv) => Some(uv.cache_dir()?),
@@ -66,8 +69,8 @@ fn of_conda(storage: &Storage) -> Result<Vec<Cache>> {
 }
 
 /// The lasting caches, whether or not `no-cache` is set.
-pub fn all() -> Result<Vec<Cache>> {
-    let storage = Storage { no_cache: false, ..crate::storage::current()? };
+pub fn all(storage: &Storage) -> Result<Vec<Cache>> {
+    let storage = Storage { no_cache: false, ..storage.clone() };
     Ok(of_uv(&storage)?.into_iter().chain(of_conda(&storage)?).collect())
 }
 

@@ -10,13 +10,12 @@ pub mod download;
 pub mod driver;
 pub mod env;
 pub mod export;
-pub mod http;
 pub mod inspect;
 pub mod job;
 pub mod lease;
 #[cfg(target_os = "macos")]
 mod macos;
-pub mod mirrors;
+pub mod net;
 mod parallel;
 pub mod places;
 pub mod process;
@@ -28,7 +27,6 @@ pub mod store;
 pub mod survey;
 pub mod system;
 pub mod toolkit;
-pub mod torch_index;
 pub mod uv;
 pub mod wheelhouse;
 #[cfg(windows)]

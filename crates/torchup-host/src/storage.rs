@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
 
 use tempfile::TempDir;
 use torchup_core::config::Value;
@@ -19,26 +18,12 @@ pub struct Storage {
     pub no_cache: bool,
 }
 
-static OPTIONS: OnceLock<Storage> = OnceLock::new();
-
-/// Notes what the command line says. The config file is read only by a command that needs it.
-pub fn init(options: Storage) {
-    OPTIONS.get_or_init(|| options);
-}
-
-/// The command line, then the variables, then the config file.
-pub fn current() -> Result<Storage> {
-    let options = OPTIONS.get_or_init(Storage::default);
-    let folder = |given: &Option<PathBuf>, key| match given {
-        Some(path) => Ok(Some(config::expand(path))),
-        None => config::get_path(key),
-    };
-    Ok(Storage {
-        cache_dir: folder(&options.cache_dir, "cache-dir")?,
-        temp_dir: folder(&options.temp_dir, "temp-dir")?,
-        no_cache: options.no_cache
-            || options.cache_dir.is_none() && config::get("no-cache")? == Some(Value::Flag(true)),
-    })
+/// What the command line says.
+#[derive(Debug, Clone, Default)]
+pub struct StorageOptions {
+    pub cache_dir: Option<PathBuf>,
+    pub temp_dir: Option<PathBuf>,
+    pub no_cache: bool,
 }
 
 /// A tool's cache, and the temp folder. Keep it until the tool's last run: under `--no-cache` the
@@ -70,6 +55,20 @@ impl ToolCache {
 }
 
 impl Storage {
+    /// The command line, then the variables, then the config file.
+    pub fn resolve(options: &StorageOptions) -> Result<Self> {
+        let folder = |given: &Option<PathBuf>, key| match given {
+            Some(path) => Ok(Some(config::expand(path))),
+            None => config::get_path(key),
+        };
+        Ok(Self {
+            cache_dir: folder(&options.cache_dir, "cache-dir")?,
+            temp_dir: folder(&options.temp_dir, "temp-dir")?,
+            no_cache: options.no_cache
+                || options.cache_dir.is_none() && config::get("no-cache")? == Some(Value::Flag(true)),
+        })
+    }
+
     pub fn temp(&self) -> PathBuf {
         self.temp_dir.clone().unwrap_or_else(std::env::temp_dir)
     }

@@ -51,29 +51,42 @@ pub fn write<T: Serialize>(path: &Path, format: u32, content: &T) -> Result<()> 
     replace(path, json + "\n")
 }
 
-/// `None` if there is no such file. A newer format is refused, so that it is never overwritten.
-pub fn read<T: DeserializeOwned>(path: &Path, format: u32) -> Result<Option<T>> {
+enum ReadError {
+    Unreadable(std::io::Error),
+    Damaged(serde_json::Error),
+    Newer { found: u64 },
+}
+
+fn try_read<T: DeserializeOwned>(path: &Path, format: u32) -> Result<Option<T>, ReadError> {
     let bytes = match fs_err::read(path) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             return Ok(None);
         }
-        other => other?,
+        other => other.map_err(ReadError::Unreadable)?,
     };
-    let damaged = |error: serde_json::Error| {
-        Problem::bad_input(msg!("stored-damaged", path = path.display(), reason = error))
-            .hint(msg!("stored-damaged-hint"))
-    };
-    let value: serde_json::Value = serde_json::from_str(&text::decode(&bytes)).map_err(damaged)?;
+    let value: serde_json::Value = serde_json::from_str(&text::decode(&bytes)).map_err(ReadError::Damaged)?;
     if let Some(found) = value["format"].as_u64().filter(|&found| found > u64::from(format)) {
-        return Err(newer_format(path, found, format));
+        return Err(ReadError::Newer { found });
     }
-    serde_json::from_value(value).map(Some).map_err(damaged)
+    serde_json::from_value(value).map(Some).map_err(ReadError::Damaged)
+}
+
+/// `None` if there is no such file. A newer format is refused, so that it is never overwritten.
+pub fn read<T: DeserializeOwned>(path: &Path, format: u32) -> Result<Option<T>> {
+    try_read(path, format).map_err(|error| match error {
+        ReadError::Unreadable(error) => error.into(),
+        ReadError::Damaged(error) => {
+            Problem::bad_input(msg!("stored-damaged", path = path.display(), reason = error))
+                .hint(msg!("stored-damaged-hint"))
+        }
+        ReadError::Newer { found } => newer_format(path, found, format),
+    })
 }
 
 /// For a file that may be absent or damaged at no cost. Only a newer format is refused.
 pub fn refuse_newer(path: &Path, format: u32) -> Result<()> {
-    match read::<IgnoredAny>(path, format) {
-        Err(problem) if problem.message.id == "stored-newer" => Err(problem),
+    match try_read::<IgnoredAny>(path, format) {
+        Err(ReadError::Newer { found }) => Err(newer_format(path, found, format)),
         _ => Ok(()),
     }
 }

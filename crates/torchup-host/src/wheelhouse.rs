@@ -9,7 +9,8 @@ use torchup_core::problem::{Problem, Result};
 use torchup_core::text::without_credentials;
 use torchup_core::wheel::{Wheel, wheels_on_page};
 
-use crate::{http, places, store};
+use crate::net::Network;
+use crate::{places, store};
 
 const LARGEST_PAGE: u64 = 16 << 20;
 
@@ -44,12 +45,12 @@ fn in_folder(folder: &Path) -> Vec<Wheel> {
 }
 
 /// Every wheel in a folder or on a page of links. Offline, a remote page has none.
-pub fn list(location: &str, offline: bool) -> Result<Vec<Wheel>> {
+pub fn list(location: &str, network: &Network) -> Result<Vec<Wheel>> {
     match local_path(location) {
         Some(folder) if folder.is_dir() => Ok(in_folder(&folder)),
         Some(page) => Ok(wheels_on_page(&store::read_text(&page, LARGEST_PAGE)?, &places::file_url(&page))),
-        None if offline => Ok(Vec::new()),
-        None => match http::page(location) {
+        None if network.offline => Ok(Vec::new()),
+        None => match network.client.page(location) {
             Ok(html) => Ok(wheels_on_page(&html.unwrap_or_default(), location)),
             Err(reason) => Err(Problem::failed(msg!(
                 "links-unreachable",

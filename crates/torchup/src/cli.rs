@@ -44,9 +44,8 @@ enum Command {
 impl Cli {
     pub fn run(&self) -> Result<Exit> {
         let global = &self.global;
-        torchup_host::storage::init(global.storage());
         match &self.command {
-            Command::Cache(args) => commands::cache::run(args),
+            Command::Cache(args) => commands::cache::run(args, global),
             Command::Config(args) => commands::config::run(args),
             Command::Skill(args) => commands::skill::run(args),
             Command::Completions(args) => Ok(commands::completions::run(args)),
@@ -54,7 +53,7 @@ impl Cli {
             Command::Plan(args) => commands::plan::run(args, global),
             Command::Bench(args) => commands::bench::run(args, global),
             Command::Tune(args) => commands::tune::run(args, global),
-            Command::Verify(args) => Ok(commands::verify::run(args)),
+            Command::Verify(args) => Ok(commands::verify::run(args, global)),
             Command::Toolkit(args) => commands::toolkit::run(args, global),
             Command::Env(args) => commands::env::run(args, global),
             Command::Pick(args) => commands::pick::run(args, global),

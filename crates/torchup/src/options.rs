@@ -11,8 +11,8 @@ use torchup_core::problem::Result;
 use torchup_core::requirement::Requirement;
 use torchup_core::target::{Card, Description};
 use torchup_core::version::{DriverVersion, MajorMinor, Variant, VersionSpecifiers};
-use torchup_host::storage::Storage;
-use torchup_host::torch_index;
+use torchup_host::net::torch_index;
+use torchup_host::storage::{Storage, StorageOptions};
 
 /// Parses a value whose error is one of our messages.
 pub fn parsed<T: std::str::FromStr<Err = Message>>(text: &str) -> Result<T, String> {
@@ -44,12 +44,12 @@ pub struct Global {
 }
 
 impl Global {
-    pub fn storage(&self) -> Storage {
-        Storage {
+    pub fn storage(&self) -> Result<Storage> {
+        Storage::resolve(&StorageOptions {
             cache_dir: self.cache_dir.clone(),
             temp_dir: self.temp_dir.clone(),
             no_cache: self.no_cache,
-        }
+        })
     }
 }
 

@@ -10,7 +10,9 @@ use torchup_core::msg;
 use torchup_core::python::PythonVersion;
 use torchup_core::requirement::Requirement;
 use torchup_core::version::{MajorMinor, Variant, Version, show_specifiers};
+use torchup_host::net::Network;
 use torchup_host::places;
+use torchup_host::storage::{Storage, StorageOptions};
 use torchup_host::uv::settings::Settings;
 use torchup_host::uv::{self, Install, Uv};
 
@@ -52,7 +54,9 @@ impl Index {
     pub fn new() -> Result<Self> {
         let settings = Settings::default().with_user_config(None);
         let program = uv::obtain(&settings, false, || ())?;
-        Ok(Self(Uv::new(program, settings)?))
+        let storage = Storage::resolve(&StorageOptions::default())?;
+        let network = Network::new(&settings, &[], std::sync::Arc::new(|warning| eprintln!("{warning}")))?;
+        Ok(Self(Uv::new(program, settings, &storage, &network)?))
     }
 
     fn resolve(

@@ -2,8 +2,7 @@
 
 use super::Package;
 use crate::catalog::FAMILY;
-use crate::msg;
-use crate::select::{self, Request, Selection, Source, Sources};
+use crate::select::{self, Builder, Request, Selection, Source, Sources};
 use crate::version::{Variant, without_label};
 use crate::wheel::Wheel;
 
@@ -40,7 +39,7 @@ pub fn select(request: &mut Request, packages: &[Package]) -> Selection {
     request.sources =
         Sources { wheels: packages.iter().filter_map(as_wheel).collect(), ..Sources::default() };
     request.installed.clear();
-    let mut selection = select::select(request);
+    let mut selection = select::select_built_by(request, Builder::CondaForge);
     selection.rejected.iter_mut().for_each(|lost| lost.source = Source::Conda);
     if let Some(choice) = &mut selection.choice {
         choice.source = Source::Conda;
@@ -48,11 +47,6 @@ pub fn select(request: &mut Request, packages: &[Package]) -> Selection {
         choice.triton = None;
         for pin in &mut choice.family {
             (pin.source, pin.version) = (Source::Conda, pin.version.as_ref().map(without_label));
-        }
-        if choice.variant.cuda().is_some() {
-            choice.confirmed = false;
-            choice.notes.retain(|note| note.id != "choice-torch-unknown");
-            choice.notes.push(msg!("conda-build-unconfirmed"));
         }
     }
     selection

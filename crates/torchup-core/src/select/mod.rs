@@ -151,7 +151,18 @@ impl Request<'_> {
     }
 }
 
+/// Who made the builds on offer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Builder {
+    Pytorch,
+    CondaForge,
+}
+
 pub fn select(request: &Request) -> Selection {
+    select_built_by(request, Builder::Pytorch)
+}
+
+pub(crate) fn select_built_by(request: &Request, builder: Builder) -> Selection {
     let candidates = candidate::ranked(request);
     let mut looks = vec![Leniency::default()];
     if request.torch.is_some() {
@@ -168,7 +179,7 @@ pub fn select(request: &Request) -> Selection {
             for candidate in &candidates {
                 match judge.judge(candidate) {
                     Ok(mut choice) => {
-                        annotate(&mut choice, request, &rejected);
+                        annotate(&mut choice, request, &rejected, builder);
                         return Selection { choice: Some(choice), rejected: reason::tidy(rejected) };
                     }
                     Err(reason) => rejected.push(Rejection::new(candidate, reason)),
@@ -180,14 +191,16 @@ pub fn select(request: &Request) -> Selection {
 }
 
 /// Says all that the user might not expect of the choice.
-fn annotate(choice: &mut Choice, request: &Request, rejected: &[Rejection]) {
+fn annotate(choice: &mut Choice, request: &Request, rejected: &[Rejection], builder: Builder) {
     let (catalog, target, build) = (request.catalog, request.target, choice.name());
     let mut unknowns = Vec::new();
+    // The catalog lists the kernels of PyTorch's own builds alone, however new or old it is.
+    let is_uncatalogued = builder == Builder::CondaForge && choice.variant.cuda().is_some();
     let is_on_trust =
         |card: &Card| card.capability.is_early_jetson() && !choice.build.has_kernels(card.capability);
     if choice.variant.cuda().is_some() && target.cards.iter().any(is_on_trust) {
         unknowns.push(msg!("choice-jetson-unconfirmed", build = build));
-    } else if choice.build.confidence == crate::catalog::Confidence::Assumed {
+    } else if choice.build.confidence == crate::catalog::Confidence::Assumed && !is_uncatalogued {
         unknowns.push(msg!("choice-torch-unknown", build = build, date = catalog.as_of));
     }
     if choice.variant.cuda().is_some() {
@@ -198,7 +211,7 @@ fn annotate(choice: &mut Choice, request: &Request, rejected: &[Rejection]) {
             unknowns.push(msg!("choice-driver-unknown", driver = driver, date = catalog.as_of));
         }
     }
-    choice.confirmed = unknowns.is_empty();
+    choice.confirmed = unknowns.is_empty() && !is_uncatalogued;
     choice.notes.extend(unknowns);
 
     if let Some(installed) = rejected.iter().find(|rejection| rejection.source == Source::Installed) {
@@ -225,5 +238,8 @@ fn annotate(choice: &mut Choice, request: &Request, rejected: &[Rejection]) {
     }
     for need in request.project.python.iter().filter(|need| !choice.python.can_meet(&need.value)) {
         choice.notes.push(msg!("choice-python-overridden", pin = need, python = choice.python));
+    }
+    if is_uncatalogued {
+        choice.notes.push(msg!("conda-build-unconfirmed"));
     }
 }

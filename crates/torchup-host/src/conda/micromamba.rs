@@ -10,8 +10,9 @@ use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::text::without_credentials;
 
-use super::{Conda, forge};
-use crate::download::{self, File};
+use super::{Program, forge};
+use crate::download::{self, Failure, File, Pool};
+use crate::net::Network;
 use crate::places;
 
 const MAKERS: &str = "https://github.com/mamba-org/micromamba-releases/releases/download";
@@ -40,18 +41,18 @@ pub fn path() -> Option<PathBuf> {
 }
 
 /// On each of the user's mirrors of conda-forge; the makers' release stands for the usual source.
-fn urls(platform: Platform) -> Result<Vec<String>> {
+fn urls(platform: Platform, network: &Network) -> Result<Vec<String>> {
     let (release, subdir) = (pinned(platform).0, subdir(platform));
     let url = |(_, mirror): &(String, Option<Mirror>)| match mirror {
         Some(mirror) => format!("{}/{subdir}/micromamba-{release}.tar.bz2", mirror.url),
         None => format!("{MAKERS}/{release}/micromamba-{subdir}.tar.bz2"),
     };
-    Ok(forge::left(false)?.iter().map(url).collect())
+    Ok(forge::left(network)?.iter().map(url).collect())
 }
 
 /// Where it would be fetched from first.
-pub fn url(platform: Platform) -> Result<String> {
-    Ok(urls(platform)?.into_iter().next().unwrap_or_default())
+pub fn url(platform: Platform, network: &Network) -> Result<String> {
+    Ok(urls(platform, network)?.into_iter().next().unwrap_or_default())
 }
 
 fn unpack(archive: &[u8], program: &Path) -> std::io::Result<()> {
@@ -70,25 +71,53 @@ fn unpack(archive: &[u8], program: &Path) -> std::io::Result<()> {
     Err(std::io::ErrorKind::NotFound.into())
 }
 
-pub fn install(platform: Platform) -> Result<Conda> {
-    let (shown, expected) = (without_credentials(&url(platform)?), pinned(platform).1);
-    let program = path().ok_or_else(|| Problem::failed(msg!("config-no-home")))?;
-    let (name, folder) = (format!("micromamba-{}.tar.bz2", pinned(platform).0), program.with_file_name(""));
-    let file = File { name, urls: urls(platform)?, sha256: Some(expected.to_owned()), size: None };
-    let explain = |problem: Problem| {
-        let found = problem.message.args.iter().find(|(key, _)| *key == "found").map(|(_, found)| found);
-        let reason = problem.details.first().and_then(|line| line.split_once(": ")).map(|(_, reason)| reason);
-        let message = match (found, reason) {
-            (Some(found), _) => {
-                msg!("micromamba-wrong-hash", url = shown, found = found, expected = expected)
+#[derive(Debug)]
+pub enum InstallError {
+    /// The archive is not the pinned one, which the user must hear even where conda is optional.
+    WrongHash {
+        url: String,
+        found: String,
+        expected: &'static str,
+    },
+    Other(Problem),
+}
+
+impl From<Problem> for InstallError {
+    fn from(problem: Problem) -> Self {
+        Self::Other(problem)
+    }
+}
+
+impl From<InstallError> for Problem {
+    fn from(error: InstallError) -> Self {
+        match error {
+            InstallError::WrongHash { url, found, expected } => {
+                Problem::failed(msg!("micromamba-wrong-hash", url = url, found = found, expected = expected))
+                    .hint(msg!("conda-mirror-hint"))
             }
-            (_, Some(reason)) => msg!("micromamba-unreachable", url = shown, reason = reason),
-            _ => return problem,
-        };
-        Problem::failed(message).hint(msg!("conda-mirror-hint"))
+            InstallError::Other(problem) => problem,
+        }
+    }
+}
+
+pub fn install(platform: Platform, network: &Network) -> Result<Program, InstallError> {
+    let (shown, expected) = (without_credentials(&url(platform, network)?), pinned(platform).1);
+    let path = path().ok_or_else(|| Problem::failed(msg!("config-no-home")))?;
+    let (name, folder) = (format!("micromamba-{}.tar.bz2", pinned(platform).0), path.with_file_name(""));
+    let file = File { name, urls: urls(platform, network)?, sha256: Some(expected.to_owned()), size: None };
+    let explain = |failure: Failure| match failure {
+        Failure::WrongHash(found) => InstallError::WrongHash { url: shown, found, expected },
+        Failure::Refused(tries) | Failure::Stopped(tries) => {
+            // Each line is an address and its reason.
+            let first = without_credentials(tries.lines().next().unwrap_or_default());
+            let reason = first.split_once(": ").map_or(first.as_str(), |(_, reason)| reason);
+            let message = msg!("micromamba-unreachable", url = shown, reason = reason);
+            Problem::failed(message).hint(msg!("conda-mirror-hint")).into()
+        }
+        other => other.problem(&file).into(),
     };
-    download::fetch(std::slice::from_ref(&file), &folder, &mut |_| ()).map_err(explain)?;
-    unpack(&fs_err::read(folder.join(&file.name))?, &program)?;
+    let archive = download::fetch_one(Pool::new(network)?, &file, &folder).map_err(explain)?;
+    fs_err::read(archive).and_then(|archive| unpack(&archive, &path)).map_err(Problem::from)?;
     file.discard(&folder);
-    Ok(Conda { program })
+    Ok(Program { path })
 }

@@ -18,17 +18,27 @@ use torchup_core::shell::Shell;
 use torchup_core::text::without_credentials;
 use torchup_core::version::MajorMinor;
 
+use crate::net::Network;
 use crate::process::{self, End, Line, Running};
-use crate::{config, places, storage, store};
+use crate::storage::Storage;
+use crate::{config, places, store};
 
 /// conda starts slowly from a network disk, and a search reads a whole channel's index.
 const ASK_LIMIT: Duration = Duration::from_mins(15);
 const LARGEST_CONDARC: u64 = 1 << 20;
 const NAMES: [&str; 3] = ["conda", "mamba", "micromamba"];
 
+/// An installed conda, mamba or micromamba. Only a [`Conda`] can solve and install.
 #[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Program {
+    pub path: PathBuf,
+}
+
+/// The program, with where it keeps packages and where it gets them.
 pub struct Conda {
-    pub program: PathBuf,
+    pub program: Program,
+    storage: Storage,
+    network: Network,
 }
 
 /// All that a solve depends on but the specs.
@@ -36,7 +46,6 @@ pub struct Conda {
 pub struct Solve {
     /// After conda-forge.
     pub channels: Vec<String>,
-    pub offline: bool,
     /// The env is torchup's own, and stays out of `conda env list`.
     pub is_private: bool,
     /// What conda is to believe of the machine, in place of what it detects.
@@ -45,7 +54,7 @@ pub struct Solve {
 }
 
 /// The one that the shell has set up, then those on PATH, then those in the usual places, then ours.
-pub fn find() -> Option<Conda> {
+pub fn find() -> Option<Program> {
     let of_shell = ["CONDA_EXE", "MAMBA_EXE"].into_iter().filter_map(places::path_variable);
     let bin = if cfg!(windows) { "Scripts" } else { "bin" };
     let of_home = places::home().into_iter().flat_map(|home| [home.join(".local/bin"), home.join("bin")]);
@@ -58,7 +67,7 @@ pub fn find() -> Option<Conda> {
         .chain(NAMES.into_iter().filter_map(places::on_path))
         .chain(off_path)
         .chain(micromamba::path());
-    programs.find(|program| places::is_executable(program)).map(|program| Conda { program })
+    programs.find(|program| places::is_executable(program)).map(|path| Program { path })
 }
 
 /// Where conda-forge is for this user with no `--mirror`: by our own setting, or else by a `.condarc`.
@@ -86,22 +95,22 @@ fn can_write_in(folder: &Path) -> bool {
     folder.ancestors().find(|above| above.exists()).is_some_and(|above| tempfile::tempfile_in(above).is_ok())
 }
 
-impl Conda {
+impl Program {
     /// `conda`, `mamba` or `micromamba`.
     pub fn name(&self) -> &'static str {
-        let file = places::file_name(&self.program);
+        let file = places::file_name(&self.path);
         NAMES.into_iter().rfind(|name| file.contains(name)).unwrap_or(NAMES[0])
     }
 
     fn is_private(&self) -> bool {
-        Some(&self.program) == micromamba::path().as_ref()
+        Some(&self.path) == micromamba::path().as_ref()
     }
 
     fn command(&self, verb: &str) -> Command {
         // An old conda can take an hour over what the mamba beside it solves in seconds.
-        let faster = self.program.with_file_name(places::executable_name("mamba"));
+        let faster = self.path.with_file_name(places::executable_name("mamba"));
         let solves = verb == "install" && self.name() == "conda" && places::is_executable(&faster);
-        let mut command = Command::new(if solves { &faster } else { &self.program });
+        let mut command = Command::new(if solves { &faster } else { &self.path });
         command.arg(verb).envs([("NO_COLOR", "1"), ("PYTHONIOENCODING", "utf-8")]);
         // conda is itself a Python program, which another env's packages would break.
         for name in ["PYTHONPATH", "PYTHONHOME"] {
@@ -110,29 +119,11 @@ impl Conda {
         command
     }
 
-    fn solving(&self, verb: &str, solve: &Solve) -> Result<Command> {
-        let mut command = self.command(verb);
-        let url =
-            forge::in_use(solve.offline)?.filter(|mirror| !mirror.is_known_by_name).map(|mirror| mirror.url);
-        // Other users can read a command line, so a password goes in a variable.
-        let secret = url.as_deref().filter(|url| without_credentials(url) != *url);
-        let alias = secret.and_then(|url| url.strip_suffix("/conda-forge"));
-        command.envs(alias.map(|alias| ("CONDA_CHANNEL_ALIAS", alias)));
-        let forge = url.as_deref().filter(|_| alias.is_none()).unwrap_or(CONDA_FORGE);
-        command.arg("--override-channels").arg(format!("--channel={forge}"));
-        command.args(solve.channels.iter().map(|channel| format!("--channel={channel}")));
-        command.envs(solve.is_private.then_some(("CONDA_REGISTER_ENVS", "false")));
-        command.args(solve.offline.then_some("--offline"));
-        command.envs(solve.cuda.map(|cuda| ("CONDA_OVERRIDE_CUDA", cuda.to_string())));
-        command.envs(solve.glibc.map(|glibc| ("CONDA_OVERRIDE_GLIBC", glibc.to_string())));
-        Ok(command)
-    }
-
     /// Where the env of this name is, or else where it must be made for `activate NAME` to find it.
     pub fn place_of(&self, name: &str) -> Result<PathBuf> {
         let mut folders: Vec<PathBuf> = Vec::new();
         if !self.is_private() {
-            let failure = msg!("conda-does-not-run", path = self.program.display());
+            let failure = msg!("conda-does-not-run", path = self.path.display());
             let said = process::run(self.command("info").arg("--json"), ASK_LIMIT)?.or_fail(failure)?;
             let info = json_in(&said);
             let listed = info["envs_dirs"].as_array().or(info["envs directories"].as_array());
@@ -145,14 +136,42 @@ impl Conda {
         let refusal = || Problem::failed(msg!("conda-no-envs-folder")).hint(msg!("conda-prefix-hint"));
         Ok(folder.ok_or_else(refusal)?.join(name))
     }
+}
+
+impl Conda {
+    pub fn new(program: Program, storage: &Storage, network: &Network) -> Self {
+        Self { program, storage: storage.clone(), network: network.clone() }
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    fn solving(&self, verb: &str, solve: &Solve) -> Result<Command> {
+        let mut command = self.program.command(verb);
+        let url =
+            forge::in_use(&self.network)?.filter(|mirror| !mirror.is_known_by_name).map(|mirror| mirror.url);
+        // Other users can read a command line, so a password goes in a variable.
+        let secret = url.as_deref().filter(|url| without_credentials(url) != *url);
+        let alias = secret.and_then(|url| url.strip_suffix("/conda-forge"));
+        command.envs(alias.map(|alias| ("CONDA_CHANNEL_ALIAS", alias)));
+        let forge = url.as_deref().filter(|_| alias.is_none()).unwrap_or(CONDA_FORGE);
+        command.arg("--override-channels").arg(format!("--channel={forge}"));
+        command.args(solve.channels.iter().map(|channel| format!("--channel={channel}")));
+        command.envs(solve.is_private.then_some(("CONDA_REGISTER_ENVS", "false")));
+        command.args(self.network.offline.then_some("--offline"));
+        command.envs(solve.cuda.map(|cuda| ("CONDA_OVERRIDE_CUDA", cuda.to_string())));
+        command.envs(solve.glibc.map(|glibc| ("CONDA_OVERRIDE_GLIBC", glibc.to_string())));
+        Ok(command)
+    }
 
     /// Every build of a package in the channels, the newest first.
     pub fn search(&self, name: &str, solve: &Solve) -> Result<Vec<Package>> {
-        forge::with_fail_over(solve.offline, || self.search_once(name, solve))
+        forge::with_fail_over(&self.network, || self.search_once(name, solve))
     }
 
     fn search_once(&self, name: &str, solve: &Solve) -> Result<Vec<Package>> {
-        let (mut command, cache) = (self.solving("search", solve)?, storage::current()?.for_conda()?);
+        let (mut command, cache) = (self.solving("search", solve)?, self.storage.for_conda()?);
         cache.apply(&mut command);
         let output = process::run(command.args(["--json", name]), ASK_LIMIT)?;
         let found = json_in(&output.stdout);
@@ -168,6 +187,7 @@ impl Conda {
     }
 
     fn change(
+        &self,
         mut command: Command,
         root: &Path,
         specs: &[String],
@@ -178,7 +198,7 @@ impl Conda {
         let history = root.join("conda-meta").join("history");
         store::replace(&history, std::fs::read(&history).unwrap_or_default())?;
         command.args(["--yes", "--prefix"]).arg(root).args(specs);
-        let cache = storage::current()?.for_conda()?;
+        let cache = self.storage.for_conda()?;
         cache.apply(&mut command);
         let running =
             Running::start(&mut command).map_err(|error| process::cannot_start(&command, &error))?;
@@ -208,16 +228,16 @@ impl Conda {
         solve: &Solve,
         on_line: &mut dyn FnMut(&str),
     ) -> Result<()> {
-        forge::with_fail_over(solve.offline, || {
-            Self::change(self.solving("install", solve)?, root, specs, on_line)
+        forge::with_fail_over(&self.network, || {
+            self.change(self.solving("install", solve)?, root, specs, on_line)
         })
     }
 
     /// Removes just these, whatever depends on them.
     pub fn remove(&self, root: &Path, names: &[String]) -> Result<()> {
-        let mut command = self.command("remove");
+        let mut command = self.program.command("remove");
         command.args(["--force", "--offline"]);
-        Self::change(command, root, names, &mut |_| ())
+        self.change(command, root, names, &mut |_| ())
     }
 }
 
@@ -235,7 +255,7 @@ pub fn activation_command(env: &Env, shell: Shell) -> String {
     let target =
         name.filter(|_| !conda.is_private()).unwrap_or_else(|| env.root.to_string_lossy().into_owned());
     let activate = shell.command([conda.name(), "activate", &target]);
-    let program = shell.quote(&conda.program.to_string_lossy());
+    let program = shell.quote(&conda.path.to_string_lossy());
     let is_set_up = ["CONDA_EXE", "MAMBA_EXE"].into_iter().any(|name| places::variable(name).is_some());
     let hook = |kind: &str| match conda.name() {
         "conda" => format!("{program} shell.{kind} hook"),
@@ -248,15 +268,13 @@ pub fn activation_command(env: &Env, shell: Shell) -> String {
         Shell::PowerShell => format!("& {} | Out-String | Invoke-Expression; {activate}", hook("powershell")),
         // Only `shell init`, which edits the registry, teaches cmd to activate with mamba.
         Shell::Cmd if conda.name() != "conda" => shell.command([
-            &conda.program.to_string_lossy(),
+            &conda.path.to_string_lossy(),
             "run",
             "--prefix",
             &env.root.to_string_lossy(),
             "cmd",
         ]),
-        Shell::Cmd => {
-            shell.command([&conda.program.with_file_name("activate.bat").to_string_lossy(), &*target])
-        }
+        Shell::Cmd => shell.command([&conda.path.with_file_name("activate.bat").to_string_lossy(), &*target]),
         Shell::Csh => activate,
     }
 }

@@ -5,39 +5,16 @@ use std::path::{Path, PathBuf};
 use torchup_core::msg;
 use torchup_core::problem::Result;
 
-use super::{ASK_LIMIT, Conda, Solve, json_in};
-use crate::{process, storage};
+use super::{ASK_LIMIT, Conda, Program, Solve, json_in};
+use crate::process;
 
-impl Conda {
+impl Program {
     /// By its own settings, in the order in which it tries them.
     pub fn package_folders(&self) -> Result<Vec<PathBuf>> {
-        let failure = msg!("conda-does-not-run", path = self.program.display());
+        let failure = msg!("conda-does-not-run", path = self.path.display());
         let info = json_in(&process::run(self.command("info").arg("--json"), ASK_LIMIT)?.or_fail(failure)?);
         let listed = info["pkgs_dirs"].as_array().or(info["package cache"].as_array()).into_iter().flatten();
         Ok(listed.filter_map(|folder| folder.as_str().map(PathBuf::from)).collect())
-    }
-
-    /// The folder that an install would download to.
-    pub fn package_folder(&self) -> Result<Option<PathBuf>> {
-        let storage = storage::current()?;
-        Ok(match &storage.cache_dir {
-            _ if storage.no_cache => Some(storage.temp()),
-            Some(folder) => Some(folder.join("conda")),
-            None => self.package_folders()?.into_iter().find(|folder| super::can_write_in(folder)),
-        })
-    }
-
-    /// The archives' bytes that it would download. This costs a solve; one that fails gives `None`.
-    pub fn download_size(&self, root: &Path, specs: &[String], solve: &Solve) -> Option<u64> {
-        let is_env = root.join("conda-meta").join("history").exists();
-        let storage = storage::current().ok()?;
-        let (scratch, cache) = (storage.scratch().ok()?, storage.for_conda().ok()?);
-        let mut command = self.solving(if is_env { "install" } else { "create" }, solve).ok()?;
-        cache.apply(&mut command);
-        let prefix = if is_env { root.to_owned() } else { scratch.path().join("env") };
-        command.args(["--dry-run", "--json", "--yes", "--prefix"]).arg(prefix).args(specs);
-        let plan = json_in(&process::run(&mut command, ASK_LIMIT).ok()?.stdout);
-        Some(plan["actions"]["FETCH"].as_array()?.iter().filter_map(|package| package["size"].as_u64()).sum())
     }
 
     /// Not `--all`, which also takes the locks of a conda that is running.
@@ -45,5 +22,30 @@ impl Conda {
         let mut command = self.command("clean");
         command.args(["--yes", "--index-cache", "--tarballs", "--packages"]).env("CONDA_PKGS_DIRS", folder);
         command
+    }
+}
+
+impl Conda {
+    /// The folder that an install would download to.
+    pub fn package_folder(&self) -> Result<Option<PathBuf>> {
+        let storage = &self.storage;
+        Ok(match &storage.cache_dir {
+            _ if storage.no_cache => Some(storage.temp()),
+            Some(folder) => Some(folder.join("conda")),
+            None => self.program.package_folders()?.into_iter().find(|folder| super::can_write_in(folder)),
+        })
+    }
+
+    /// The archives' bytes that it would download. This costs a solve; one that fails gives `None`.
+    pub fn download_size(&self, root: &Path, specs: &[String], solve: &Solve) -> Option<u64> {
+        let is_env = root.join("conda-meta").join("history").exists();
+        let storage = &self.storage;
+        let (scratch, cache) = (storage.scratch().ok()?, storage.for_conda().ok()?);
+        let mut command = self.solving(if is_env { "install" } else { "create" }, solve).ok()?;
+        cache.apply(&mut command);
+        let prefix = if is_env { root.to_owned() } else { scratch.path().join("env") };
+        command.args(["--dry-run", "--json", "--yes", "--prefix"]).arg(prefix).args(specs);
+        let plan = json_in(&process::run(&mut command, ASK_LIMIT).ok()?.stdout);
+        Some(plan["actions"]["FETCH"].as_array()?.iter().filter_map(|package| package["size"].as_u64()).sum())
     }
 }

@@ -17,8 +17,10 @@ use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::text::{printable, without_credentials};
 
+use crate::net::Network;
+use crate::net::http::Client;
 use crate::process::interrupt;
-use pool::Pool;
+pub(crate) use pool::Pool;
 pub use pool::Status;
 pub use relay::Relay;
 pub use source::{identify, read_range, sample};
@@ -61,8 +63,8 @@ impl File {
         }
     }
 
-    pub fn measure(&mut self) {
-        self.size = self.size.or_else(|| Some(identify(&self.urls[0])?.0));
+    pub fn measure(&mut self, client: &Client) {
+        self.size = self.size.or_else(|| Some(identify(client, &self.urls[0])?.0));
     }
 
     /// A server chooses the name, and must not choose the folder.
@@ -120,14 +122,26 @@ impl Failure {
 }
 
 /// Asks for the sizes that are not known.
-pub fn measure(files: &mut [File]) {
-    crate::parallel::map(files.iter_mut().collect(), File::measure);
+pub fn measure(files: &mut [File], client: &Client) {
+    crate::parallel::map(files.iter_mut().collect(), |file: &mut File| file.measure(client));
+}
+
+/// [`fetch`], for a caller that words the failure itself.
+pub(crate) fn fetch_one(pool: Pool, file: &File, folder: &Path) -> Result<PathBuf, Failure> {
+    let pool = Arc::new(pool);
+    transfer::run(&pool, file, folder, &mut ()).inspect_err(|_| pool.cancel())?;
+    Ok(folder.join(&file.name))
 }
 
 /// Puts the files into `folder`, and returns their paths in the same order. One that is there with the
 /// right hash is left alone. After a failure or a kill, the same call carries on where it stopped.
-pub fn fetch(files: &[File], folder: &Path, on_progress: &mut dyn FnMut(&Status)) -> Result<Vec<PathBuf>> {
-    let pool = Arc::new(Pool::new()?);
+pub fn fetch(
+    files: &[File],
+    folder: &Path,
+    network: &Network,
+    on_progress: &mut dyn FnMut(&Status),
+) -> Result<Vec<PathBuf>> {
+    let pool = Arc::new(Pool::new(network)?);
     for file in files {
         pool.expect(file);
     }

@@ -12,6 +12,7 @@ use torchup_core::{msg, text};
 
 use super::File;
 use crate::config;
+use crate::net::Network;
 use crate::process::interrupt;
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
@@ -64,6 +65,7 @@ pub struct Pool {
     freed: Condvar,
     is_cancelled: AtomicBool,
     pub(super) retries: u32,
+    pub(super) network: Network,
 }
 
 /// The right to one connection.
@@ -77,7 +79,7 @@ impl Drop for Slot<'_> {
 }
 
 impl Pool {
-    pub fn new() -> Result<Self> {
+    pub fn new(network: &Network) -> Result<Self> {
         let count = |key, default| {
             config::get(key).map(|value| if let Some(Value::Count(count)) = value { count } else { default })
         };
@@ -90,6 +92,7 @@ impl Pool {
             freed: Condvar::new(),
             is_cancelled: AtomicBool::new(false),
             retries: count("retries", RETRIES)?,
+            network: network.clone(),
         })
     }
 

@@ -18,6 +18,7 @@ use torchup_core::problem::Result;
 use super::pool::{Pool, Status};
 use super::transfer::{self, Sink};
 use super::{Failure, File};
+use crate::net::Network;
 
 /// Nothing can listen on port 0, so this address leads nowhere but through the relay.
 const ORIGIN: &str = "http://127.0.0.1:0";
@@ -113,15 +114,19 @@ impl Shared {
 
 impl Relay {
     /// Nothing is downloaded until it is asked for.
-    pub fn start<'a>(files: impl Iterator<Item = &'a File>, folder: &Path) -> Result<Self> {
+    pub fn start<'a>(
+        files: impl Iterator<Item = &'a File>,
+        folder: &Path,
+        network: &Network,
+    ) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let random = RandomState::new();
         let password = format!("{:x}{:x}", random.hash_one(0), random.hash_one(1));
         let shared = Arc::new(Shared {
-            pool: Arc::new(Pool::new()?),
+            pool: Arc::new(Pool::new(network)?),
             folder: folder.to_owned(),
             files: files.map(|file| (Self::url(file), file.clone())).collect(),
-            login: crate::http::basic(b"torchup", password.as_bytes()),
+            login: crate::net::http::basic(b"torchup", password.as_bytes()),
             ledger: Mutex::default(),
         });
         let relay = Self { shared: Arc::clone(&shared), address: listener.local_addr()?, password };

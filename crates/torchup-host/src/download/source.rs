@@ -12,8 +12,8 @@ use torchup_core::text::GIB;
 use torchup_core::wheel::wheels_on_page;
 
 use super::File;
-use crate::http;
-use crate::mirrors::Mirrors;
+use crate::net::Network;
+use crate::net::http::Client;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
@@ -50,13 +50,13 @@ fn retry_after(header: &str) -> Option<Duration> {
     Some(wait.min(LONGEST_RETRY_AFTER))
 }
 
-fn ask(url: &str, range: &Range<u64>, limit: Option<Duration>) -> Result<Reply, Setback> {
+fn ask(client: &Client, url: &str, range: &Range<u64>, limit: Option<Duration>) -> Result<Reply, Setback> {
     let wanted = format!("bytes={}-{}", range.start, range.end.max(range.start + 1) - 1);
     let headers = [("Accept-Encoding", "identity"), ("Range", &wanted)];
-    let mut response = http::get(url, &headers, limit).map_err(Setback::Passing)?;
+    let mut response = client.get(url, &headers, limit).map_err(Setback::Passing)?;
     // A part may come with no size for the whole, as `bytes 0-99/*`, and such a file cannot be split.
     if response.status == 206 && response.header("content-range").and_then(content_range).is_none() {
-        response = http::get(url, &headers[..1], limit).map_err(Setback::Passing)?;
+        response = client.get(url, &headers[..1], limit).map_err(Setback::Passing)?;
     }
     let status = format!("HTTP {}", response.status);
     let (offset, size) = match (response.status, response.header("content-range").and_then(content_range)) {
@@ -66,7 +66,7 @@ fn ask(url: &str, range: &Range<u64>, limit: Option<Duration>) -> Result<Reply, 
             return Err(Setback::Busy(status, response.header("retry-after").and_then(retry_after)));
         }
         // The file has shrunk, and its first byte comes with its new size.
-        (416, _) if range.start > 0 => return ask(url, &(0..1), limit),
+        (416, _) if range.start > 0 => return ask(client, url, &(0..1), limit),
         (408 | 500.., _) => return Err(Setback::Passing(status)),
         _ => return Err(Setback::Final(status)),
     };
@@ -79,8 +79,8 @@ fn ask(url: &str, range: &Range<u64>, limit: Option<Duration>) -> Result<Reply, 
 }
 
 /// One try: the file's size, and the range's bytes if the server has ranges.
-pub fn read_range(url: &str, range: &Range<u64>) -> Option<(u64, Option<Vec<u8>>)> {
-    let reply = ask(url, range, Some(PROBE_LIMIT)).ok()?;
+pub fn read_range(client: &Client, url: &str, range: &Range<u64>) -> Option<(u64, Option<Vec<u8>>)> {
+    let reply = ask(client, url, range, Some(PROBE_LIMIT)).ok()?;
     let (mut bytes, size) = (Vec::new(), reply.size?);
     let is_read = reply.has_ranges
         && reply.offset == range.start
@@ -89,14 +89,14 @@ pub fn read_range(url: &str, range: &Range<u64>) -> Option<(u64, Option<Vec<u8>>
 }
 
 /// One try: the file's size, and its ETag or date.
-pub fn identify(url: &str) -> Option<(u64, Option<String>)> {
-    let reply = ask(url, &(0..1), Some(PROBE_LIMIT)).ok()?;
+pub fn identify(client: &Client, url: &str) -> Option<(u64, Option<String>)> {
+    let reply = ask(client, url, &(0..1), Some(PROBE_LIMIT)).ok()?;
     Some((reply.size?, reply.version))
 }
 
 /// Reads a file's first bytes and throws them away, for timing.
-pub fn sample(url: &str, bytes: u64) -> Result<(), String> {
-    let reply = ask(url, &(0..bytes), Some(PROBE_LIMIT))
+pub fn sample(client: &Client, url: &str, bytes: u64) -> Result<(), String> {
+    let reply = ask(client, url, &(0..bytes), Some(PROBE_LIMIT))
         .map_err(|(Setback::Final(reason) | Setback::Passing(reason) | Setback::Busy(reason, _))| reason)?;
     // A link that is cut is still a link, but it must not win by ending early.
     if std::io::copy(&mut reply.body.take(bytes), &mut std::io::sink()).is_err() {
@@ -119,6 +119,7 @@ struct Source {
 pub(super) struct Sources {
     name: String,
     retries: u32,
+    network: Network,
     all: Mutex<Vec<Source>>,
 }
 
@@ -129,9 +130,9 @@ pub(super) enum Turn {
 }
 
 impl Sources {
-    pub fn new(file: &File, retries: u32) -> Self {
+    pub fn new(file: &File, retries: u32, network: Network) -> Self {
         let all = file.urls.iter().map(|url| Source { url: url.clone(), ..Source::default() }).collect();
-        Self { name: file.name.clone(), retries, all: Mutex::new(all) }
+        Self { name: file.name.clone(), retries, network, all: Mutex::new(all) }
     }
 
     fn all(&self) -> MutexGuard<'_, Vec<Source>> {
@@ -165,13 +166,13 @@ impl Sources {
     pub fn ask(&self, index: usize, range: &Range<u64>) -> Result<Reply, Setback> {
         let mut url = self.all()[index].url.clone();
         if url.ends_with('/') {
-            let page = http::page(&url).map_err(Setback::Passing)?.unwrap_or_default();
+            let page = self.network.client.page(&url).map_err(Setback::Passing)?.unwrap_or_default();
             let mut wheels = wheels_on_page(&page, &url).into_iter().map(|wheel| wheel.location);
             let link = wheels.find(|link| File::new(link, None, None).name == self.name);
             url = link.ok_or_else(|| Setback::Final("HTTP 404".to_owned()))?;
             self.all()[index].url.clone_from(&url);
         }
-        let reply = ask(&url, range, None).map_err(|setback| match setback {
+        let reply = ask(&self.network.client, &url, range, None).map_err(|setback| match setback {
             // Some mirrors answer so to one connection too many.
             Setback::Final(status) if status == "HTTP 403" && self.all()[index].has_answered => {
                 Setback::Busy(status, None)
@@ -217,7 +218,11 @@ impl Sources {
         let suspect = usable.remove(at);
         if let Some(next) = usable.first() {
             suspect.is_ruled_out = true;
-            Mirrors::note_wrong_file(&suspect.url, &next.url, &msg!("mirror-wrong-hash", name = self.name));
+            self.network.mirrors.note_wrong_file(
+                &suspect.url,
+                &next.url,
+                &msg!("mirror-wrong-hash", name = self.name),
+            );
         }
     }
 }

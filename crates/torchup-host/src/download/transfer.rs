@@ -415,7 +415,7 @@ pub(super) fn run(pool: &Arc<Pool>, file: &File, folder: &Path, sink: &mut dyn S
         pool.begin(&file.name, size, size);
         return Ok(());
     }
-    let sources = Arc::new(Sources::new(file, pool.retries));
+    let sources = Arc::new(Sources::new(file, pool.retries, pool.network.clone()));
     let mut setback = None;
     // A file may turn out wrong, or change under us, once for each source.
     for _ in 0..=file.urls.len() {

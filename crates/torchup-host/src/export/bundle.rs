@@ -12,7 +12,8 @@ use torchup_core::machine::{Os, Platform};
 use torchup_core::problem::{Problem, Result};
 use torchup_core::{msg, text};
 
-use crate::{places, storage, store};
+use crate::storage::Storage;
+use crate::{places, store};
 
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "bundle.json";
@@ -190,7 +191,7 @@ pub struct Bundle {
 
 impl Bundle {
     /// A folder, or an archive, which is unpacked into the temp folder.
-    pub fn open(path: &Path, on_file: &mut dyn FnMut(&str)) -> Result<Self> {
+    pub fn open(path: &Path, storage: &Storage, on_file: &mut dyn FnMut(&str)) -> Result<Self> {
         let not_one = || {
             Problem::bad_input(msg!("bundle-not-one", path = path.display())).hint(msg!("bundle-make-hint"))
         };
@@ -201,7 +202,7 @@ impl Bundle {
             return Err(Problem::bad_input(msg!("bundle-compressed", path = path.display())));
         }
         if path.is_file() {
-            let scratch = storage::current()?.scratch()?;
+            let scratch = storage.scratch()?;
             let outcome = tar::Archive::new(BufReader::new(fs_err::File::open(path)?)).unpack(scratch.path());
             let mut tops = places::entries(scratch.path()).into_iter().chain([scratch.path().to_owned()]);
             folder = tops.find(|top| top.join(MANIFEST).is_file()).ok_or_else(not_one)?;

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -71,15 +70,6 @@ pub struct Facts {
     pub can_run_torch: bool,
     /// The folders where this Python keeps its own wheel of pip.
     pub bundled_wheels: Vec<PathBuf>,
-}
-
-/// [`ask`], for the interpreter that the user names, which several steps want to know.
-pub fn ask_named(interpreter: &Path) -> Result<Facts> {
-    static FIRST: OnceLock<(PathBuf, Facts)> = OnceLock::new();
-    match FIRST.get().filter(|(path, _)| path == interpreter) {
-        Some((_, facts)) => Ok(facts.clone()),
-        None => ask(interpreter).inspect(|facts| drop(FIRST.set((interpreter.to_owned(), facts.clone())))),
-    }
 }
 
 pub fn ask(interpreter: &Path) -> Result<Facts> {

@@ -11,7 +11,7 @@ use torchup_core::text;
 use super::probe::Probe;
 use crate::env::activation;
 use crate::process::{End, interrupt};
-use crate::storage;
+use crate::storage::Storage;
 
 /// A first import from a network disk compiles thousands of files.
 const LIMIT: Duration = Duration::from_mins(10);
@@ -30,9 +30,14 @@ pub fn module_of(package: &Distribution) -> Option<String> {
 }
 
 /// For each module, the error that importing it gave, if any.
-pub fn try_each(env: &Env, modules: &[String], on_next: &mut dyn FnMut(&str)) -> Result<Vec<Option<String>>> {
+pub fn try_each(
+    env: &Env,
+    modules: &[String],
+    storage: &Storage,
+    on_next: &mut dyn FnMut(&str),
+) -> Result<Vec<Option<String>>> {
     // Some packages write files into the working folder as they are imported.
-    let folder = storage::current()?.scratch()?;
+    let folder = storage.scratch()?;
     let mut outcomes = Vec::new();
     while outcomes.len() < modules.len() {
         let (mut python, rest) = (Command::new(&env.interpreter), &modules[outcomes.len()..]);

@@ -14,6 +14,7 @@ use torchup_core::tune::{self, Timing, Trial};
 use super::probe::{Failure, Probe, Standby};
 use crate::env::activation;
 use crate::process::{End, interrupt};
+use crate::storage::Storage;
 use crate::{places, system};
 
 const SHARED: (&str, &str) = ("measure", include_str!("../../probes/measure.py"));
@@ -103,6 +104,7 @@ pub fn rates(env: &Env, uuid: &str, works: &[Work], on_start: impl FnMut(usize))
 pub struct Trainer<'a> {
     env: &'a Env,
     uuid: &'a str,
+    storage: Storage,
     /// Each with the opening of a snippet, which it has run.
     standing_by: Vec<(String, Standby)>,
 }
@@ -110,7 +112,7 @@ pub struct Trainer<'a> {
 impl<'a> Trainer<'a> {
     /// Importing takes longer than the trials. So a process for each of the `expected` snippets imports
     /// now, beside the first one and before anything is timed. None touches the card until its turn.
-    pub fn new(env: &'a Env, uuid: &'a str, expected: &[String]) -> Result<Self> {
+    pub fn new(env: &'a Env, uuid: &'a str, expected: &[String], storage: Storage) -> Result<Self> {
         let by_memory =
             crate::project::free_memory().and_then(|free| (free / MEMORY_PER_STANDBY).try_into().ok());
         let room = by_memory.unwrap_or(usize::MAX).min(system::cores() - 1);
@@ -119,7 +121,12 @@ impl<'a> Trainer<'a> {
             let standby = Standby::start(&mut python_on(env, uuid)?, &[&opening, FIRST_OPTIMISER])?;
             Ok((opening, standby))
         };
-        Ok(Self { env, uuid, standing_by: expected.iter().take(room).map(start).collect::<Result<_>>()? })
+        Ok(Self {
+            env,
+            uuid,
+            storage,
+            standing_by: expected.iter().take(room).map(start).collect::<Result<_>>()?,
+        })
     }
 
     fn process_for(&mut self, trial: &Trial) -> Result<Standby> {
@@ -138,7 +145,7 @@ impl<'a> Trainer<'a> {
             IMAGES,
             SHARED,
         ];
-        let folder = crate::storage::current()?.scratch()?;
+        let folder = self.storage.scratch()?;
         crate::fs::write(folder.path().join(IMAGES.0).with_extension("py"), IMAGES.1)?;
         let mut done = Vec::new();
         while let Some(rest @ [first, ..]) = trials.get(done.len()..) {

@@ -28,7 +28,8 @@ use torchup_core::target::named_gpus;
 
 use crate::driver::examine::CudaExamination;
 use crate::driver::{self, Detail, Observation};
-use crate::{places, storage};
+use crate::places;
+use crate::storage::Storage;
 pub(crate) use linux::try_access;
 
 const PREFIXES: [&str; 6] = ["CUDA_", "PYTORCH_", "TORCH_", "NVIDIA_", "NCCL_", "CUDNN_"];
@@ -60,8 +61,7 @@ fn variables() -> BTreeMap<String, String> {
 }
 
 /// All that needs no driver.
-fn glance(project: &Path, env_root: Option<&Path>) -> Survey {
-    let storage = storage::current().unwrap_or_default();
+fn glance(project: &Path, env_root: Option<&Path>, storage: Storage) -> Survey {
     let folders = [
         (DiskRole::Temp, Some(storage.temp())),
         (
@@ -132,11 +132,13 @@ fn cure(survey: &Survey, card: Option<(u32, u32)>) -> Vec<String> {
 pub struct Examination {
     cuda: CudaExamination,
     nvml: Observation,
+    storage: Storage,
 }
 
 impl Examination {
-    pub fn start() -> Self {
-        Self { cuda: CudaExamination::start(&[]), nvml: Observation::start(Detail::Usage) }
+    /// `storage` names the folders whose disks are looked at.
+    pub fn start(storage: Storage) -> Self {
+        Self { cuda: CudaExamination::start(&[]), nvml: Observation::start(Detail::Usage), storage }
     }
 
     /// `devices` are the cards that the kernel may run on; any, if there are none.
@@ -146,7 +148,7 @@ impl Examination {
         env_root: Option<&Path>,
         devices: &[String],
     ) -> Result<(Machine, CudaProbe, Survey)> {
-        let mut survey = glance(project, env_root);
+        let mut survey = glance(project, env_root, self.storage);
         let machine = self.nvml.finish();
         let is_wedged =
             machine.driver.failures.iter().any(|(_, failure)| *failure == DriverFailure::TimedOut);

@@ -12,9 +12,10 @@ use torchup_core::problem::{Problem, Result};
 use torchup_core::text;
 
 use super::{command_in, program};
+use crate::places;
 use crate::process::{self, End, Output, interrupt};
 use crate::python::probe::Probe;
-use crate::{places, storage};
+use crate::storage::Storage;
 
 const BUILD_LIMIT: Duration = Duration::from_mins(20);
 const RUN_LIMIT: Duration = Duration::from_mins(3);
@@ -65,8 +66,9 @@ impl<'a> Trial<'a> {
         home: &Path,
         capability: Capability,
         visible: Option<String>,
+        storage: &Storage,
     ) -> Result<Self> {
-        let scratch = storage::current()?.scratch()?;
+        let scratch = storage.scratch()?;
         SOURCES.iter().try_for_each(|(name, source)| fs_err::write(scratch.path().join(name), source))?;
         Ok(Self { env, home: home.to_owned(), capability, visible, scratch })
     }

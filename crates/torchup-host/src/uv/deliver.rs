@@ -219,7 +219,8 @@ impl Uv {
             if names.is_empty() { Ok(()) } else { self.uninstall(interpreter, &names) }
         };
         if !packages.is_empty()
-            && let Ok(relay) = Relay::start(packages.iter().flat_map(|package| &package.wheels), &folder)
+            && let Ok(relay) =
+                Relay::start(packages.iter().flat_map(|package| &package.wheels), &folder, &self.network)
         {
             for package in packages.iter().filter(|package| !package.is_cached && package.wheels.len() == 1) {
                 relay.expect(&package.wheels[0]);

@@ -84,7 +84,7 @@ impl Uv {
         if self.settings.offline {
             return store::read::<Seen>(&path, FORMAT).ok()?.map(|seen| seen.version);
         }
-        let (size, version) = download::identify(&file.urls[0])?;
+        let (size, version) = download::identify(&self.network.client, &file.urls[0])?;
         let seen = Seen { version: format!("{size} {}", version?) };
         let _ = store::write(&path, FORMAT, &seen);
         file.size = Some(size);
@@ -138,7 +138,8 @@ impl Uv {
         };
         let Some(first) = files.first() else { return Ok(false) };
         let folder = self.own_folder("downloads")?.join(store::sha256(without_credentials(&first.urls[0])));
-        let paths = download::fetch(&files, &folder, &mut |status| on_line(&status.to_string()))?;
+        let paths =
+            download::fetch(&files, &folder, &self.network, &mut |status| on_line(&status.to_string()))?;
         self.rescued().push(Rescued { package: cut.package, paths, direct });
         Ok(true)
     }

@@ -11,8 +11,10 @@ use torchup_core::text::without_credentials;
 
 use super::settings::Settings;
 use super::{Install, Uv};
+use crate::net::Network;
 use crate::places;
 use crate::process::interrupt;
+use crate::storage::Storage;
 
 /// A source of PyPI's packages.
 #[derive(Debug, Clone)]
@@ -33,9 +35,15 @@ impl Index {
 }
 
 /// The address of the index that applies with no mirror. uv tells it without a connection.
-pub fn default_index(settings: &Settings) -> Option<String> {
+pub fn default_index(settings: &Settings, storage: &Storage) -> Option<String> {
     let of_uv = || {
-        let uv = Uv::new(super::find()?, Settings { offline: true, ..settings.clone() }).ok()?;
+        let uv = Uv::new(
+            super::find()?,
+            Settings { offline: true, ..settings.clone() },
+            storage,
+            &Network::disconnected(),
+        )
+        .ok()?;
         let mut command = uv.command(&["pip", "compile", "--no-header", "--emit-index-url", "-"]);
         let said = Uv::run(&mut command, msg!("uv-resolve-failed"), &mut |_| ()).ok()?;
         said.lines().find_map(|line| line.strip_prefix("--index-url ")).map(without_credentials)
@@ -61,7 +69,7 @@ impl Uv {
         failure: &Message,
         on_line: &mut dyn FnMut(&str),
     ) -> Result<String> {
-        let mirrors = &self.settings.mirrors;
+        let mirrors = &self.network.mirrors;
         loop {
             let outcome = self.run_on_index(&mut build()?, failure, on_line);
             let said = match &outcome {
@@ -104,7 +112,7 @@ impl Uv {
             if service(&outcome) > service(&best) {
                 let is_behind = service(&best) == Service::Lacking;
                 let why = if is_behind { msg!("mirror-is-behind") } else { msg!("mirror-does-not-deliver") };
-                self.settings.mirrors.note_switch(&in_use.name, &other.name, &why);
+                self.network.mirrors.note_switch(&in_use.name, &other.name, &why);
                 let mut indexes = self.indexes();
                 indexes.retain(|index| index.name != in_use.name);
                 indexes.sort_by_key(|index| index.name != other.name);

@@ -8,12 +8,14 @@ use torchup_core::wheel::wheels_on_page;
 
 use super::settings::Settings;
 use crate::download::File;
-use crate::{http, parallel};
+use crate::net::Network;
+use crate::net::http::Client;
+use crate::parallel;
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(15);
 
 impl Settings {
-    fn lists(&self, indexes: &[String], package: &str, file: &File) -> bool {
+    fn lists(&self, client: &Client, indexes: &[String], package: &str, file: &File) -> bool {
         let routes = self.routes.iter().filter(|route| route.package == package && !route.is_flat);
         let mut indexes = routes.map(|route| &route.url).chain(indexes);
         let is_beside = |other: &String| is_same_origin(other, &file.urls[0]);
@@ -22,7 +24,7 @@ impl Settings {
         }
         let wheels_on = |index: &String| {
             let url = format!("{}/{package}/", index.trim_end_matches('/'));
-            let page = http::page_within(&url, ANSWER_LIMIT).ok()??;
+            let page = client.page_within(&url, ANSWER_LIMIT).ok()??;
             Some(wheels_on_page(&page, &url)).filter(|wheels| !wheels.is_empty())
         };
         indexes.find_map(wheels_on).into_iter().flatten().any(|wheel| {
@@ -33,11 +35,11 @@ impl Settings {
     }
 
     /// Gives up those of these indexes and pages that do not answer. Returns each, and why.
-    pub fn drop_if_dead(&mut self, urls: Vec<&str>) -> Vec<(String, String)> {
+    pub fn drop_if_dead(&mut self, urls: Vec<&str>, client: &Client) -> Vec<(String, String)> {
         let trouble = |url: &str| {
             let is_page = self.find_links.iter().any(|links| links == url);
             let page = if is_page { url.to_owned() } else { format!("{}/torch/", url.trim_end_matches('/')) };
-            Some((url.to_owned(), http::page_within(&page, ANSWER_LIMIT).err()?))
+            Some((url.to_owned(), client.page_within(&page, ANSWER_LIMIT).err()?))
         };
         let dead: Vec<_> = parallel::map(urls, trouble).into_iter().flatten().collect();
         let is_dead = |url: &String| dead.iter().any(|(other, _)| other == url);
@@ -49,8 +51,8 @@ impl Settings {
     }
 
     /// For each package and its file, whether the first named index that knows the package has that file.
-    pub fn are_listed(&self, files: Vec<(&str, File)>) -> Vec<bool> {
-        let indexes = if files.is_empty() { Vec::new() } else { self.named_indexes() };
-        parallel::map(files, |(package, file)| self.lists(&indexes, package, &file))
+    pub fn are_listed(&self, files: Vec<(&str, File)>, network: &Network) -> Vec<bool> {
+        let indexes = if files.is_empty() { Vec::new() } else { self.named_indexes(&network.mirrors) };
+        parallel::map(files, |(package, file)| self.lists(&network.client, &indexes, package, &file))
     }
 }

@@ -27,9 +27,10 @@ use torchup_core::requirement::normalize;
 use torchup_core::text::without_credentials;
 use torchup_core::version::{MajorMinor, Version};
 
+use crate::net::{Network, torch_index};
 use crate::process::{self, Line, Running};
-use crate::storage::{self, Storage, ToolCache};
-use crate::{env, places, store, torch_index};
+use crate::storage::{Storage, ToolCache};
+use crate::{env, places, store};
 use settings::Settings;
 
 pub use deliver::is_out_of_room;
@@ -57,6 +58,8 @@ const MACOS_VARIABLE: &str = "MACOSX_DEPLOYMENT_TARGET";
 pub struct Uv {
     program: PathBuf,
     settings: Settings,
+    storage: Storage,
+    network: Network,
     /// Holds the files that uv reads. uv is told that this is its project, so that it does not obey
     /// the `[tool.uv]` of whatever folder we are in.
     scratch: TempDir,
@@ -145,20 +148,28 @@ fn own_trouble(line: &str) -> Option<(Message, Message)> {
 }
 
 impl Uv {
-    pub fn new(program: PathBuf, settings: Settings) -> Result<Self> {
-        let mut storage = storage::current()?;
+    pub fn new(program: PathBuf, settings: Settings, storage: &Storage, network: &Network) -> Result<Self> {
+        let mut storage = storage.clone();
         // Our several runs of uv must share one cache, even one that is thrown away.
         storage.no_cache |= storage.cache_dir.is_none() && settings::wants_no_cache();
-        Self::with_storage(program, settings, &storage)
+        Self::with_storage(program, settings, &storage, network)
     }
 
-    pub fn with_storage(program: PathBuf, settings: Settings, storage: &Storage) -> Result<Self> {
+    /// Takes `storage` as it is, whatever uv's own `no-cache` says.
+    pub(crate) fn with_storage(
+        program: PathBuf,
+        settings: Settings,
+        storage: &Storage,
+        network: &Network,
+    ) -> Result<Self> {
         let scratch = storage.scratch()?;
         Ok(Self {
             program,
             indexes: Mutex::new(settings.indexes.clone()),
             rescued: Mutex::default(),
             settings,
+            storage: storage.clone(),
+            network: network.clone(),
             config_file: config_files::prepare(scratch.path())?,
             scratch,
             cache: storage.for_uv()?,
@@ -168,6 +179,14 @@ impl Uv {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.network
     }
 
     pub fn command(&self, words: &[&str]) -> Command {
@@ -261,7 +280,7 @@ impl Uv {
 
     /// `command` is a `pip install` or a `pip compile`.
     fn add_inputs(&self, command: &mut Command, install: &Install) -> Result<()> {
-        let pages = install.links.iter().map(|link| self.page_for(&self.settings.mirrors.moved(link)));
+        let pages = install.links.iter().map(|link| self.page_for(&self.network.mirrors.moved(link)));
         let folders = install.folders.iter().map(|folder| Ok(places::file_url(folder)));
         self.settings.add_sources(command, pages.chain(folders).collect::<Result<_>>()?);
         self.add_terms(command, &install.terms)?;

@@ -13,7 +13,7 @@ use torchup_core::text;
 
 use super::Index;
 use super::proxies::Proxies;
-use crate::mirrors::Mirrors;
+use crate::net::mirrors::Mirrors;
 use crate::{places, wheelhouse};
 
 #[derive(Debug, Clone, Default)]
@@ -26,7 +26,6 @@ pub struct Settings {
     /// A package that one of these has comes from no other index.
     pub first_index_urls: Vec<String>,
     pub routes: Vec<Route>,
-    pub mirrors: Mirrors,
     /// The mirror that `index_url` names, and then those that may stand in for it.
     pub indexes: Vec<Index>,
     pub find_links: Vec<String>,
@@ -201,10 +200,10 @@ impl Settings {
     }
 
     /// The indexes that the user has named for any package, with their credentials, as uv ranks them.
-    pub(super) fn named_indexes(&self) -> Vec<String> {
+    pub(super) fn named_indexes(&self, mirrors: &Mirrors) -> Vec<String> {
         let of_uv = ["index", "extra-index-url", "index-url"].into_iter().flat_map(uv_values);
         let ours = self.first_index_urls.iter().chain(&self.extra_index_urls).chain(&self.index_url).cloned();
-        let mirrors = self.mirrors.of_pypi().into_iter().map(|(_, url)| url);
+        let mirrors = mirrors.of_pypi().into_iter().map(|(_, url)| url);
         ours.chain(mirrors).chain(indexes_in_variables()).chain(of_uv).collect()
     }
 

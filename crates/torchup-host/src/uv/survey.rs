@@ -16,6 +16,7 @@ use torchup_core::wheel::Wheel;
 
 use super::{Changes, Install, Uv};
 use crate::download::{self, File};
+use crate::net::http::Client;
 use crate::{parallel, places, wheelhouse};
 
 const ZIP_END: u64 = 66 << 10;
@@ -52,8 +53,8 @@ impl Incoming {
         self.wheels[0].size.unwrap_or(0)
     }
 
-    fn measure(&mut self) {
-        self.wheels[0].measure();
+    fn measure(&mut self, client: &Client) {
+        self.wheels[0].measure(client);
     }
 
     /// The bytes that its download has yet to put into this folder.
@@ -62,9 +63,9 @@ impl Incoming {
         if self.is_relayed && !self.is_cached { self.size().saturating_sub(at_hand) } else { 0 }
     }
 
-    fn read(&self, range: &Range<u64>) -> Option<Vec<u8>> {
+    fn read(&self, client: &Client, range: &Range<u64>) -> Option<Vec<u8>> {
         let Some(path) = wheelhouse::local_path(self.url()) else {
-            return download::read_range(self.url(), range)?.1;
+            return download::read_range(client, self.url(), range)?.1;
         };
         let (mut file, mut bytes) = (std::fs::File::open(path).ok()?, Vec::new());
         file.seek(SeekFrom::Start(range.start)).and_then(|_| file.read_to_end(&mut bytes)).ok()?;
@@ -72,8 +73,8 @@ impl Incoming {
     }
 
     /// From the wheel's own table of contents, which costs two small requests.
-    fn unpacked_size(&self) -> Option<u64> {
-        let tail = |length: u64| self.read(&(self.size().saturating_sub(length)..self.size()));
+    fn unpacked_size(&self, client: &Client) -> Option<u64> {
+        let tail = |length: u64| self.read(client, &(self.size().saturating_sub(length)..self.size()));
         let end = tail(ZIP_END)?;
         match zip_table_length(&end)? {
             length @ ..=ZIP_END => {
@@ -86,9 +87,9 @@ impl Incoming {
 }
 
 /// Each package's room when unpacked. Where that cannot be read, it is no less than the wheel's own size.
-pub fn unpacked_sizes(packages: &[Incoming]) -> Vec<u64> {
+pub fn unpacked_sizes(packages: &[Incoming], client: &Client) -> Vec<u64> {
     let of_one = |package: &Incoming| {
-        (package.size() > MIB).then(|| package.unpacked_size()).flatten().unwrap_or(package.size())
+        (package.size() > MIB).then(|| package.unpacked_size(client)).flatten().unwrap_or(package.size())
     };
     parallel::map(packages.iter().collect(), of_one)
 }
@@ -241,19 +242,19 @@ impl Uv {
             package.wheels[0].size = path.metadata().ok().map(|wheel| wheel.len());
         } else if package.is_relayed && !package.is_cached {
             for wheel in package.wheels.iter_mut().filter(|_| !package.is_direct) {
-                wheel.urls.extend(self.settings.mirrors.alternatives(
+                wheel.urls.extend(self.network.mirrors.alternatives(
                     &package.index,
                     &package.name,
                     &wheel.urls[0],
                 ));
             }
-            package.measure();
+            package.measure(&self.network.client);
         }
         package
     }
 
     /// Learns the sizes that the index left out of the wheels that are cached.
-    pub fn measure(packages: &mut [Incoming]) {
-        parallel::map(packages.iter_mut().collect(), Incoming::measure);
+    pub fn measure(packages: &mut [Incoming], client: &Client) {
+        parallel::map(packages.iter_mut().collect(), |package: &mut Incoming| package.measure(client));
     }
 }

@@ -10,6 +10,7 @@ use torchup_core::{msg, text};
 use torchup_host::cache::{self, Cache};
 use torchup_host::disk;
 
+use crate::options::Global;
 use crate::ui::{self, Progress};
 
 #[derive(Debug, clap::Args)]
@@ -125,8 +126,8 @@ fn clean(caches: &[Cache], entries: &mut [Entry], dry_run: bool) -> Option<Probl
     problem
 }
 
-pub fn run(args: &Args) -> Result<Exit> {
-    let caches = cache::all()?;
+pub fn run(args: &Args, global: &Global) -> Result<Exit> {
+    let caches = cache::all(&global.storage()?)?;
     let mut entries: Vec<Entry> = caches.iter().map(Entry::new).collect();
     let mut problem = None;
     match args.action {

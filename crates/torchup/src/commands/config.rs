@@ -73,7 +73,7 @@ fn list() -> Result<Vec<Setting>> {
 fn checked(key: &Key, given: &str) -> Result<Value> {
     let value = key.parse(given).map_err(Problem::bad_input)?;
     if let ("mirror", Value::List(words)) = (key.name, &value) {
-        torchup_core::mirror::allowed(words, &torchup_host::mirrors::known()?)?;
+        torchup_core::mirror::allowed(words, &torchup_host::net::mirrors::known()?)?;
     }
     if key.kind != Kind::Path {
         return Ok(value);

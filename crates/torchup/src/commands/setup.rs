@@ -185,12 +185,15 @@ fn warn_uv_project(situation: &Situation, choice: &Choice) {
 }
 
 pub fn run(args: &Args, global: &Global) -> Exit {
-    set_up(args, global).unwrap_or_else(|problem| Ending::early(problem, args.wishes.project.dir.as_deref()))
+    set_up(args, global).unwrap_or_else(|problem| {
+        Ending::early(problem, args.wishes.project.dir.as_deref(), &global.storage().unwrap_or_default())
+    })
 }
 
 fn set_up(args: &Args, global: &Global) -> Result<Exit> {
     let wishes = args.cluster.describe(&args.wishes, global)?;
-    let bundle = args.bundle.as_deref().map(locked::open_bundle).transpose()?;
+    let bundle =
+        args.bundle.as_deref().map(|path| locked::open_bundle(path, &global.storage()?)).transpose()?;
     let mut situation = match &bundle {
         Some(bundle) => locked::observe_bundle(bundle, &wishes, global)?,
         None => locked::observe(&wishes, global, Detail::Usage)?,
@@ -265,12 +268,14 @@ fn attempt(
 
     let (ground, mut imports) = (ground(situation), Imports::default());
     let has_card = ground == Ground::Cards;
-    change.guard(|change| imports.add(&change.env, imports::direct(situation, &choice), has_card))?;
+    change.guard(|change| {
+        imports.add(&change.env, imports::direct(situation, &choice), has_card, &situation.storage)
+    })?;
     if let Some(next) = retries.after_imports(situation, &choice, &imports) {
         return change.undo().map(|_| Outcome::Again(next));
     }
     let (built, missing) = installer.install_later(&mut change)?;
-    change.guard(|change| imports.add(&change.env, built, has_card))?;
+    change.guard(|change| imports.add(&change.env, built, has_card, &situation.storage))?;
     imports.show();
     let shortfall = later::problem(&missing).or_else(|| imports.problem());
 
@@ -298,7 +303,8 @@ fn attempt(
     })?;
 
     let (problem, devices) = (verification.problem(require_gpu), &situation.wishes.machine.device);
-    let ending = Ending::new(problem.clone(), Some(&change.env), &situation.folder, devices);
+    let ending =
+        Ending::new(problem.clone(), Some(&change.env), &situation.folder, devices, &situation.storage);
     let (env, failed) = (change.env.clone(), verification.status == Status::Failed);
     // A new env that fails is kept, since the doctor needs something to look at.
     let changed = if failed && !change.is_new { change.undo()? } else { change.commit(&record)? };

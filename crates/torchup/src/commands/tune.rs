@@ -311,7 +311,7 @@ fn show(report: &Report) {
     }
 }
 
-pub fn run(args: &Args, _: &Global) -> Result<Exit> {
+pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     let observation = Observation::start(Detail::Usage);
     let env = env::for_reading(args.measure.env.as_deref(), Path::new("."))?;
     let grant = args.measure.claim(observation.finish(), Count::Exactly(1), "torchup tune")?;
@@ -328,7 +328,7 @@ pub fn run(args: &Args, _: &Global) -> Result<Exit> {
         compile: args.compile,
     };
     let progress = ui::Progress::start(msg!("tune-progress", index = gpu.index));
-    let trainer = Trainer::new(&env, uuid, &expected_snippets(&rig))?;
+    let trainer = Trainer::new(&env, uuid, &expected_snippets(&rig), global.storage()?)?;
     let mut tuner = Tuner { env: &env, trainer, rig, done: Vec::new(), progress };
     let torch = tuner.try_all()?;
     let mut workloads = WORKLOADS.map(|workload| tuner.tuned(workload));

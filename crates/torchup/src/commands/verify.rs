@@ -11,10 +11,12 @@ use torchup_host::driver::{Detail, Observation};
 use torchup_host::env::lock::EnvLock;
 use torchup_host::env::record::Record;
 use torchup_host::env::{self, transaction};
+use torchup_host::storage::Storage;
 
 use crate::flow::examine::Ending;
 use crate::flow::other_gpus;
 use crate::flow::prove::{self, Ground, NotRun, Scope, Verification};
+use crate::options::Global;
 use crate::ui;
 
 #[derive(Debug, clap::Args)]
@@ -46,11 +48,12 @@ fn update_record(root: &Path, verification: &Verification) -> Result<()> {
     }
 }
 
-pub fn run(args: &Args) -> Exit {
-    verify(args).unwrap_or_else(|problem| Ending::early(problem, args.dir.as_deref()))
+pub fn run(args: &Args, global: &Global) -> Exit {
+    let storage = global.storage().unwrap_or_default();
+    verify(args, &storage).unwrap_or_else(|problem| Ending::early(problem, args.dir.as_deref(), &storage))
 }
 
-fn verify(args: &Args) -> Result<Exit> {
+fn verify(args: &Args, storage: &Storage) -> Result<Exit> {
     let observation = Observation::start(Detail::Usage);
     let project = args.dir.as_deref().unwrap_or(Path::new("."));
     let env = env::for_reading(args.env.as_deref(), project)?;
@@ -84,5 +87,5 @@ fn verify(args: &Args) -> Result<Exit> {
     let problem = busy()
         .filter(|_| verification.status != Status::Failed)
         .or_else(|| verification.problem(args.require_gpu));
-    Ok(Ending::new(problem, Some(&env), project, &args.device).finish(&verification))
+    Ok(Ending::new(problem, Some(&env), project, &args.device, storage).finish(&verification))
 }

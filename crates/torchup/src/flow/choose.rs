@@ -80,7 +80,7 @@ pub fn named_interpreter(situation: &Situation) -> Result<Option<PathBuf>> {
 /// those that would have to be fetched.
 fn python_groups(situation: &Situation, existing: Option<&Env>) -> Result<Vec<Vec<PythonVersion>>> {
     if let Some(path) = named_interpreter(situation)? {
-        return Ok(vec![vec![discover::ask_named(&path)?.version]]);
+        return Ok(vec![vec![situation.named_python(&path)?.version]]);
     }
     if let Some(version) = situation.wishes.build.python.as_ref().and_then(|text| text.parse().ok()) {
         return Ok(vec![vec![version]]);
@@ -117,7 +117,7 @@ fn sources(situation: &Situation) -> Result<Sources> {
     };
     for location in settings.find_links.iter().filter(|links| !is_projects(links)) {
         wheels.extend(
-            wheelhouse::list(location, settings.offline)?
+            wheelhouse::list(location, &situation.network)?
                 .into_iter()
                 .filter(|wheel| FAMILY.contains(&wheel.name.as_str())),
         );
@@ -189,7 +189,7 @@ fn select_live(request: &mut Request, situation: &Situation) -> Selection {
             platform: situation.target.platform,
             packages: pins.filter_map(|pin| Some((pin.name.clone(), pin.version.clone()?))).collect(),
         };
-        match super::download::list_torch(&situation.settings.mirrors, index, &sought) {
+        match super::download::list_torch(&situation.network, index, &sought) {
             Ok(wheels) => drop(listed.insert(choice.variant.clone(), wheels)),
             Err((url, reason)) => {
                 ui::warn(msg!("torch-index-unreachable", url = url, reason = reason));

@@ -12,9 +12,12 @@ use torchup_core::project::Project;
 use torchup_core::python::PythonVersion;
 use torchup_core::select::{Request, Selection};
 use torchup_core::{msg, text};
-use torchup_host::conda::{self, Conda, Solve, meta, micromamba};
+use torchup_host::conda::micromamba::{self, InstallError};
+use torchup_host::conda::{self, Conda, Solve, meta};
 use torchup_host::env::record::Record;
 use torchup_host::env::{self, remembered};
+use torchup_host::net::Network;
+use torchup_host::storage::Storage;
 use torchup_host::{config, places};
 
 use super::situation::Situation;
@@ -172,17 +175,17 @@ pub fn place(
 }
 
 /// The user's conda; or, with their leave, a micromamba of our own.
-pub fn obtain(platform: Platform, offline: bool) -> Result<Conda> {
-    if let Some(conda) = conda::find() {
-        return Ok(conda);
+pub fn obtain(platform: Platform, storage: &Storage, network: &Network) -> Result<Conda, InstallError> {
+    if let Some(program) = conda::find() {
+        return Ok(Conda::new(program, storage, network));
     }
-    if offline {
-        return Err(Problem::failed(msg!("conda-missing")).hint(msg!("conda-missing-hint")));
+    if network.offline {
+        return Err(Problem::failed(msg!("conda-missing")).hint(msg!("conda-missing-hint")).into());
     }
-    let (url, path) = (micromamba::url(platform)?, micromamba::path().unwrap_or_default());
+    let (url, path) = (micromamba::url(platform, network)?, micromamba::path().unwrap_or_default());
     ui::confirm(msg!("confirm-micromamba", url = text::without_credentials(&url), path = path.display()))?;
     let _progress = Progress::start(msg!("progress-micromamba"));
-    micromamba::install(platform)
+    Ok(Conda::new(micromamba::install(platform, network)?, storage, network))
 }
 
 /// A name that nobody chose never leads into an env that is not this project's.
@@ -192,12 +195,12 @@ fn free_place(conda: &Conda, name: &str, project: &Path) -> Result<PathBuf> {
         places::entries(root).iter().all(|entry| *entry == env::state_folder(root) && is_remembered(root))
             || Record::read(root).ok().flatten().is_some_and(|record| record.project == project)
     };
-    let (mut root, wished) = (conda.place_of(name)?, name);
+    let (mut root, wished) = (conda.program.place_of(name)?, name);
     for number in 2..MOST_NAMESAKES {
         if is_free(&root) {
             break;
         }
-        root = conda.place_of(&format!("{name}-{number}"))?;
+        root = conda.program.place_of(&format!("{name}-{number}"))?;
     }
     if places::file_name(&root) != wished {
         ui::warn(msg!("conda-name-taken", wished = wished, name = places::file_name(&root)));
@@ -209,7 +212,9 @@ fn free_place(conda: &Conda, name: &str, project: &Path) -> Result<PathBuf> {
 pub fn settle(situation: &mut Situation) -> Result<()> {
     if let Some(name) = situation.conda.as_ref().and_then(|conda| conda.name.clone()) {
         let options = &situation.wishes.conda;
-        let conda = match obtain(situation.target.platform, situation.settings.offline) {
+        let conda = match obtain(situation.target.platform, &situation.storage, &situation.network)
+            .map_err(Problem::from)
+        {
             Ok(conda) => conda,
             Err(problem) => {
                 let is_unanswered =
@@ -226,7 +231,7 @@ pub fn settle(situation: &mut Situation) -> Result<()> {
             }
         };
         let root = if options.name.is_some() {
-            conda.place_of(&name)?
+            conda.program.place_of(&name)?
         } else {
             free_place(&conda, &name, &situation.folder)?
         };
@@ -255,7 +260,6 @@ pub fn remember(situation: &Situation) -> Result<()> {
 pub fn solve(situation: &Situation) -> Solve {
     Solve {
         channels: situation.conda.iter().flat_map(|conda| conda.channels.clone()).collect(),
-        offline: situation.settings.offline,
         glibc: situation.wishes.machine.glibc,
         ..Solve::default()
     }
@@ -279,7 +283,7 @@ pub fn select_build(
     if kept.choice.is_some() && !request.upgrade {
         return Ok(kept);
     }
-    let conda = obtain(situation.target.platform, situation.settings.offline)?;
+    let conda = obtain(situation.target.platform, &situation.storage, &situation.network)?;
     let _progress = Progress::start(msg!("progress-conda-search"));
     let mut offered = Vec::new();
     for name in builds::NAMES {

@@ -12,10 +12,12 @@ use torchup_core::space::{self, Need, Role, Shortfall};
 use torchup_core::text::{self, MIB};
 use torchup_core::wheel::Wheel;
 use torchup_host::conda::{Conda, Solve};
-use torchup_host::mirrors::{Mirrors, Pick};
+use torchup_host::net::mirrors::{Mirrors, Pick};
+use torchup_host::net::{Network, torch_index};
+use torchup_host::storage::Storage;
 use torchup_host::uv::settings::{self, Settings};
 use torchup_host::uv::{self, Changes, Incoming, Index, Install, Uv};
-use torchup_host::{disk, env, places, storage, torch_index};
+use torchup_host::{disk, env, places};
 
 use crate::ui::{self, Progress};
 
@@ -38,12 +40,17 @@ fn show_pick<T>(pick: &Pick<T>, mirrors: &Mirrors) {
 }
 
 /// The settings with the index of the mirror that answers, unless `--index-url` has named one.
-pub fn with_mirror(settings: &Settings, has_own_index: bool) -> Result<Settings> {
+pub fn with_mirror(
+    settings: &Settings,
+    has_own_index: bool,
+    storage: &Storage,
+    network: &Network,
+) -> Result<Settings> {
     if has_own_index || settings.no_index {
         return Ok(settings.clone());
     }
-    let mirrors = &settings.mirrors;
-    let pick = mirrors.pypi(settings.offline, || uv::default_index(settings));
+    let mirrors = &network.mirrors;
+    let pick = mirrors.pypi(settings.offline, || uv::default_index(settings, storage));
     if pick.found.is_none() && !pick.passed_over.is_empty() && !mirrors.allows_default() {
         return Err(Problem::failed(msg!("mirror-none-answers"))
             .detail(pick.reasons())
@@ -65,9 +72,9 @@ pub fn with_mirror(settings: &Settings, has_own_index: bool) -> Result<Settings>
 
 /// The torch family's wheels, from the mirrors if they stand in for this index. The error names who did
 /// not answer, and why.
-pub fn list_torch(mirrors: &Mirrors, index: &str, sought: &Sought) -> Result<Vec<Wheel>, (String, String)> {
+pub fn list_torch(network: &Network, index: &str, sought: &Sought) -> Result<Vec<Wheel>, (String, String)> {
     if index == torch_index::DEFAULT {
-        let pick = mirrors.torch(sought);
+        let pick = network.mirrors.torch(sought);
         if pick.found.is_none() && !pick.passed_over.is_empty() {
             if pick.has_answer_without(&sought.variant) {
                 return Ok(Vec::new());
@@ -75,12 +82,13 @@ pub fn list_torch(mirrors: &Mirrors, index: &str, sought: &Sought) -> Result<Vec
             let (names, reasons): (Vec<_>, Vec<_>) = pick.passed_over.into_iter().unzip();
             return Err((text::list(names), text::join(reasons, "; ")));
         }
-        show_pick(&pick, mirrors);
+        show_pick(&pick, &network.mirrors);
         if let Some((_, wheels)) = pick.found {
             return Ok(wheels);
         }
     }
-    torch_index::list(index, &sought.variant).map_err(|reason| (text::without_credentials(index), reason))
+    torch_index::list(&network.client, index, &sought.variant)
+        .map_err(|reason| (text::without_credentials(index), reason))
 }
 
 /// What to try when uv could not reach a source.
@@ -146,13 +154,19 @@ struct Folders<'a> {
 
 impl<'a> Folders<'a> {
     /// Warns if every file must be stored twice.
-    fn new(env: &'a Path, cache: &'a Path, is_throwaway: bool, wants_copies: bool) -> Result<Self> {
+    fn new(
+        env: &'a Path,
+        cache: &'a Path,
+        storage: &Storage,
+        is_throwaway: bool,
+        wants_copies: bool,
+    ) -> Self {
         let can_share = !wants_copies && disk::can_share(cache, &env::state_folder(env)).unwrap_or(true);
         if !can_share && !wants_copies && !is_throwaway {
             ui::warn(msg!("space-cannot-share", cache = cache.display(), env = env.display()));
         }
         let cache_role = if is_throwaway { Role::Temp } else { Role::Cache };
-        Ok(Self { env, cache, cache_role, temp: storage::current()?.temp(), can_share })
+        Self { env, cache, cache_role, temp: storage.temp(), can_share }
     }
 
     /// `cached` bytes are new to the cache, and `installed` bytes to the env.
@@ -211,9 +225,14 @@ impl<'a> Folders<'a> {
 }
 
 /// Fails if the wheels do not fit. If they fit only without our copies of them, uv downloads them itself.
-fn check_room(folders: &Folders, incoming: &mut [Incoming], downloads: &Path) -> Result<()> {
+fn check_room(
+    folders: &Folders,
+    incoming: &mut [Incoming],
+    downloads: &Path,
+    network: &Network,
+) -> Result<()> {
     if !folders.can_share {
-        Uv::measure(incoming);
+        Uv::measure(incoming, &network.client);
     }
     let new = |sizes: &[u64]| -> u64 {
         incoming.iter().zip(sizes).filter(|(package, _)| !package.is_cached).map(|(_, size)| size).sum()
@@ -222,7 +241,7 @@ fn check_room(folders: &Folders, incoming: &mut [Incoming], downloads: &Path) ->
     if folders.shortfalls(new(&generous), generous.iter().sum()).is_empty() {
         return Ok(());
     }
-    let unpacked = uv::unpacked_sizes(incoming);
+    let unpacked = uv::unpacked_sizes(incoming, &network.client);
     let (cached, installed) = (new(&unpacked), unpacked.iter().sum());
     folders.check(cached, installed)?;
     let copies: u64 = incoming.iter().map(|package| package.bytes_to_fetch(downloads)).sum();
@@ -238,7 +257,8 @@ fn check_room(folders: &Folders, incoming: &mut [Incoming], downloads: &Path) ->
 /// Carries out an install whose preview gave `changes`.
 pub fn install(uv: &Uv, env: &Env, install: &Install, changes: &Changes) -> Result<()> {
     let (cache, link_mode) = (uv.cache_dir()?, settings::link_mode());
-    let mut folders = Folders::new(&env.root, &cache, uv.has_throwaway_cache(), link_mode.is_some())?;
+    let mut folders =
+        Folders::new(&env.root, &cache, uv.storage(), uv.has_throwaway_cache(), link_mode.is_some());
     if let Some(mode) = link_mode {
         folders.can_share = mode == "symlink"
             || mode != "copy"
@@ -249,7 +269,7 @@ pub fn install(uv: &Uv, env: &Env, install: &Install, changes: &Changes) -> Resu
     let mut incoming = Vec::new();
     if !uv.size_if_local(install, changes).is_some_and(is_ample) {
         incoming = uv.survey(&env.interpreter, install, changes)?;
-        check_room(&folders, &mut incoming, &uv.own_folder("downloads")?)?;
+        check_room(&folders, &mut incoming, &uv.own_folder("downloads")?, uv.network())?;
     }
     uv.deliver(env, install, changes, &incoming, &mut |line| progress.update(line))
         .map_err(|problem| folders.explain(problem))
@@ -265,7 +285,7 @@ pub fn with_room_for_conda(
     install: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let Ok(Some(cache)) = conda.package_folder() else { return install() };
-    let folders = Folders::new(root, &cache, storage::current()?.no_cache, false)?;
+    let folders = Folders::new(root, &cache, conda.storage(), conda.storage().no_cache, false);
     if !folders.shortfalls(AMPLE_FOR_CONDA, AMPLE_FOR_CONDA).is_empty()
         && let Some(archives) = conda.download_size(root, specs, solve)
     {

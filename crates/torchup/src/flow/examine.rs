@@ -14,6 +14,7 @@ use torchup_host::env::record::Record;
 use torchup_host::env::{self, transaction};
 use torchup_host::inspect;
 use torchup_host::process::interrupt;
+use torchup_host::storage::Storage;
 use torchup_host::survey::Examination;
 
 use super::prove::{self, Ground, NotRun, Scope, Verification};
@@ -119,14 +120,20 @@ struct Diagnosed<'a, T> {
 impl Ending {
     /// Examines now, so call it before a failed change is undone. Only a problem that would send the user to
     /// the doctor is examined: a failed download is no fault of the machine's.
-    pub fn new(mut problem: Option<Problem>, env: Option<&Env>, project: &Path, devices: &[String]) -> Self {
+    pub fn new(
+        mut problem: Option<Problem>,
+        env: Option<&Env>,
+        project: &Path,
+        devices: &[String],
+        storage: &Storage,
+    ) -> Self {
         let is_referral =
             |hint: &torchup_core::message::Message| ["hint-doctor", "visible-hint"].contains(&&*hint.id);
         let referred = problem
             .as_mut()
             .filter(|problem| problem.exit == Exit::Failed && problem.hints.iter().any(is_referral));
         let diagnosis = referred.and_then(|problem| {
-            let mut snapshot = snapshot(Examination::start(), env, project, devices).ok()?;
+            let mut snapshot = snapshot(Examination::start(storage.clone()), env, project, devices).ok()?;
             // The change that is pending is this run's own.
             snapshot.subject.iter_mut().for_each(|subject| subject.change_pending = false);
             problem.hints.retain(|hint| !is_referral(hint));
@@ -151,7 +158,7 @@ impl Ending {
     }
 
     /// For a command that stopped before it had an env or a report.
-    pub fn early(problem: Problem, project: Option<&Path>) -> Exit {
-        Self::new(Some(problem), None, project.unwrap_or(Path::new(".")), &[]).conclude::<()>(None)
+    pub fn early(problem: Problem, project: Option<&Path>, storage: &Storage) -> Exit {
+        Self::new(Some(problem), None, project.unwrap_or(Path::new(".")), &[], storage).conclude::<()>(None)
     }
 }

@@ -13,6 +13,7 @@ use torchup_core::select::Choice;
 use torchup_core::{msg, text};
 use torchup_host::env::packages;
 use torchup_host::python::imports;
+use torchup_host::storage::Storage;
 
 use super::situation::Situation;
 use crate::ui::{self, Progress};
@@ -45,7 +46,13 @@ pub fn direct(situation: &Situation, choice: &Choice) -> BTreeSet<String> {
 }
 
 impl Imports {
-    pub fn add(&mut self, env: &Env, mut names: BTreeSet<String>, has_card: bool) -> Result<()> {
+    pub fn add(
+        &mut self,
+        env: &Env,
+        mut names: BTreeSet<String>,
+        has_card: bool,
+        storage: &Storage,
+    ) -> Result<()> {
         names.retain(|name| !FAMILY.contains(&name.as_str()) && !NOT_IMPORTED.contains(&name.as_str()));
         if names.is_empty() {
             return Ok(());
@@ -54,7 +61,7 @@ impl Imports {
         let (modules, packages): (Vec<_>, Vec<_>) =
             installed.filter_map(|package| Some((imports::module_of(&package)?, package))).unzip();
         let mut progress = Progress::start(msg!("progress-imports", count = modules.len()));
-        let outcomes = imports::try_each(env, &modules, &mut |module| progress.update(module))?;
+        let outcomes = imports::try_each(env, &modules, storage, &mut |module| progress.update(module))?;
         for (package, outcome) in packages.into_iter().zip(outcomes) {
             match outcome {
                 None => self.passed.push(package.name),

@@ -277,7 +277,7 @@ impl<'a> Installer<'a> {
     fn base_python(&self) -> Result<OsString> {
         let (python, given) = (self.choice.python, self.situation.wishes.build.python.as_deref());
         if let Some(path) = named_interpreter(self.situation)? {
-            let facts = discover::ask_named(&path)?;
+            let facts = self.situation.named_python(&path)?;
             let unfit = || Problem::bad_input(msg!("python-cannot-run-torch", path = path.display()));
             return facts.can_run_torch.then(|| facts.executable.into()).ok_or_else(unfit);
         }

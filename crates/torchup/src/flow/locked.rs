@@ -12,8 +12,10 @@ use torchup_core::{credentials, msg, text};
 use torchup_host::download::File;
 use torchup_host::driver::Detail;
 use torchup_host::export::bundle::{self, Bundle};
+use torchup_host::net::torch_index;
 use torchup_host::python::discover;
-use torchup_host::{places, store, torch_index, uv, wheelhouse};
+use torchup_host::storage::Storage;
+use torchup_host::{places, store, uv, wheelhouse};
 
 use super::download::list_torch;
 use super::original;
@@ -92,7 +94,7 @@ fn relocate(lock: &mut Lock, situation: &Situation) -> Result<()> {
         Some(index) if settings.offline || index == torch_index::DEFAULT && made_with != *index => {
             return Ok(());
         }
-        Some(index) => Some(list_torch(&settings.mirrors, index, &lock.sought()).unwrap_or_default()),
+        Some(index) => Some(list_torch(&situation.network, index, &lock.sought()).unwrap_or_default()),
     };
     let name = |url: &str| File::new(url, None, None).name;
     let family = lock.packages.iter_mut().filter(|entry| entry.package().is_family());
@@ -120,7 +122,7 @@ fn pass_over_dead_sources(situation: &mut Situation) {
     let shared =
         sources.filter(|source| !matches!(source, PackageSource::Route(_))).map(PackageSource::location);
     let remote = shared.filter(|url| url.starts_with("http") && !situation.settings.offline).collect();
-    for (url, reason) in situation.settings.drop_if_dead(remote) {
+    for (url, reason) in situation.settings.drop_if_dead(remote, &situation.network.client) {
         ui::warn(msg!("links-unreachable", url = text::without_credentials(&url), reason = reason));
     }
 }
@@ -151,7 +153,11 @@ fn prefer_own_indexes(lock: &mut Lock, situation: &Situation) {
         (entry.archive.is_none() && !is_on_torch_index(entry)).then_some((place, (entry.name.as_str(), file)))
     });
     let (places, files): (Vec<usize>, Vec<_>) = linked.unzip();
-    for (place, _) in places.into_iter().zip(settings.are_listed(files)).filter(|(_, is_listed)| *is_listed) {
+    for (place, _) in places
+        .into_iter()
+        .zip(settings.are_listed(files, &situation.network))
+        .filter(|(_, is_listed)| *is_listed)
+    {
         for file in lock.packages[place].files_mut() {
             file.path = file.url.take().map(|url| credentials::bare(&url));
         }
@@ -206,9 +212,9 @@ pub fn is_bundle(situation: &Situation) -> bool {
 }
 
 /// The bundle must outlive the install, since an archive is unpacked only for as long.
-pub fn open_bundle(path: &Path) -> Result<Bundle> {
+pub fn open_bundle(path: &Path, storage: &Storage) -> Result<Bundle> {
     let mut progress = Progress::start(msg!("progress-bundle-check"));
-    Bundle::open(path, &mut |name| progress.update(name))
+    Bundle::open(path, storage, &mut |name| progress.update(name))
 }
 
 pub fn observe_bundle(bundle: &Bundle, wishes: &Wishes, global: &Global) -> Result<Situation> {

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use torchup_core::catalog::Catalog;
 use torchup_core::export::lock::Lock;
@@ -13,6 +14,9 @@ use torchup_core::requirement::Requirement;
 use torchup_core::target::Target;
 use torchup_core::text;
 use torchup_host::driver::{Detail, Observation};
+use torchup_host::net::Network;
+use torchup_host::python::discover::{self, Facts};
+use torchup_host::storage::Storage;
 use torchup_host::uv::settings::Settings;
 use torchup_host::uv::{self, Uv};
 use torchup_host::{places, project, store, wheelhouse};
@@ -37,9 +41,12 @@ pub struct Situation {
     /// The lock that `export` wrote, where the env is to be exactly that.
     pub lock: Option<Lock>,
     pub settings: Settings,
+    pub storage: Storage,
+    pub network: Network,
     pub torch_index: Option<String>,
     pub attempt: Attempt,
     uv: OnceCell<Uv>,
+    named_python: OnceCell<Facts>,
 }
 
 fn read_options(wishes: &Wishes) -> Options {
@@ -79,7 +86,6 @@ fn read_settings(wishes: &Wishes, global: &Global, env_root: &Path) -> Result<Se
         no_index: sources.no_index,
         index_url: sources.index_url.clone(),
         find_links: sources.find_links.clone(),
-        mirrors: torchup_host::mirrors::Mirrors::new(&sources.mirror)?.adopt(ui::warn),
         ..Settings::default()
     };
     Ok(ours.with_user_config(Some(env_root)))
@@ -150,8 +156,8 @@ impl Situation {
         let (env_root, conda) = conda::place(wishes, &mut project, &folder, global.offline)?;
         let mut settings = read_settings(wishes, global, &env_root)?;
         add_project_sources(&mut settings, &mut project)?;
-
-        torchup_host::http::configure(&settings);
+        let network = Network::new(&settings, &wishes.sources.mirror, Arc::new(ui::warn))?;
+        let storage = global.storage()?;
 
         let machine = observation.finish();
         let needs_no_driver = wishes.build.backend().is_some_and(|backend| backend.cuda().is_none())
@@ -174,9 +180,12 @@ impl Situation {
             conda,
             lock: None,
             settings,
+            storage,
+            network,
             torch_index,
             attempt: Attempt { as_of: wishes.project.as_of.clone(), ..Attempt::default() },
             uv: OnceCell::new(),
+            named_python: OnceCell::new(),
         })
     }
 
@@ -196,14 +205,33 @@ impl Situation {
         Some(self.target.platform) != self.machine.system.platform
     }
 
+    /// What the interpreter that `--python` names says of itself. It is asked once.
+    pub fn named_python(&self, path: &Path) -> Result<Facts> {
+        if let Some(facts) = self.named_python.get() {
+            return Ok(facts.clone());
+        }
+        let facts = discover::ask(path)?;
+        Ok(self.named_python.get_or_init(|| facts).clone())
+    }
+
     /// Found, or installed, when it is first needed.
     pub fn uv(&self) -> Result<&Uv> {
         if let Some(uv) = self.uv.get() {
             return Ok(uv);
         }
-        let settings = super::download::with_mirror(&self.settings, self.wishes.sources.index_url.is_some())?;
+        let settings = super::download::with_mirror(
+            &self.settings,
+            self.wishes.sources.index_url.is_some(),
+            &self.storage,
+            &self.network,
+        )?;
         let progress = || ui::Progress::start(msg!("progress-uv", version = uv::PINNED_VERSION));
-        let uv = Uv::new(uv::obtain(&settings, self.torch_index.is_some(), progress)?, settings)?;
+        let uv = Uv::new(
+            uv::obtain(&settings, self.torch_index.is_some(), progress)?,
+            settings,
+            &self.storage,
+            &self.network,
+        )?;
         Ok(self.uv.get_or_init(|| uv))
     }
 

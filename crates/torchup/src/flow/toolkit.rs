@@ -7,8 +7,11 @@ use torchup_core::msg;
 use torchup_core::problem::{Exit, Problem, Result};
 use torchup_core::toolkit::{self as rules, Supplier, Toolkit, Torch, msvc};
 use torchup_core::version::MajorMinor;
+use torchup_host::conda::micromamba::InstallError;
 use torchup_host::conda::{Conda, Solve};
 use torchup_host::env::{self, packages};
+use torchup_host::net::Network;
+use torchup_host::storage::Storage;
 use torchup_host::toolkit::home::{self, Installed};
 use torchup_host::uv::{Install, Uv};
 use torchup_host::{fs, places, toolkit};
@@ -32,7 +35,6 @@ pub fn compiler_hint() -> Message {
 pub struct Order<'a> {
     env: &'a Env,
     platform: Platform,
-    offline: bool,
     torch: Torch,
     /// The CUDA to install, which is torch's unless the compiler needs a later one.
     cuda: MajorMinor,
@@ -45,7 +47,6 @@ impl<'a> Order<'a> {
     pub fn new(
         env: &'a Env,
         platform: Platform,
-        offline: bool,
         from: Option<Supplier>,
         with_compiler: bool,
     ) -> Result<Self> {
@@ -83,7 +84,6 @@ impl<'a> Order<'a> {
             may_take_wheels,
             env,
             platform,
-            offline,
             record: Installed { for_cuda: torch.cuda, from, with_compiler },
             torch,
         })
@@ -117,12 +117,7 @@ impl<'a> Order<'a> {
         }
         let tools =
             ["cuda-nvdisasm", "cuda-cuobjdump", "cuda-sanitizer-api", "ninja"].map(String::from).to_vec();
-        let solve = Solve {
-            offline: self.offline,
-            cuda: Some(self.torch.cuda),
-            is_private: true,
-            ..Solve::default()
-        };
+        let solve = Solve { cuda: Some(self.torch.cuda), is_private: true, ..Solve::default() };
         for (name, specs) in [("nvcc", compiler), ("tools", tools)] {
             let mut attempt = |version: &String| {
                 let specs = [&specs[..], std::slice::from_ref(version)].concat();
@@ -166,14 +161,18 @@ impl<'a> Order<'a> {
     }
 
     /// Replaces whatever toolkit the env had. The caller holds a transaction on the env.
-    pub fn install<'u>(&mut self, uv: impl FnOnce() -> Result<&'u Uv>) -> Result<Toolkit> {
+    pub fn install<'u>(
+        &mut self,
+        storage: &Storage,
+        network: &Network,
+        uv: impl FnOnce() -> Result<&'u Uv>,
+    ) -> Result<Toolkit> {
         // Only conda-forge has a sanitizer that works, so the wheels are for those who have no conda and want none.
-        let conda = match (self.record.from == Supplier::Conda).then(|| obtain(self.platform, self.offline)) {
-            Some(Err(problem)) if self.may_take_wheels && problem.message.id != "micromamba-wrong-hash" => {
-                None
-            }
-            obtained => obtained.transpose()?,
-        };
+        let conda =
+            match (self.record.from == Supplier::Conda).then(|| obtain(self.platform, storage, network)) {
+                Some(Err(InstallError::Other(_))) if self.may_take_wheels => None,
+                obtained => obtained.transpose()?,
+            };
         let mut progress = Progress::start(msg!("progress-toolkit", cuda = self.cuda));
         home::clear(self.env)?;
         if let Some(conda) = conda {

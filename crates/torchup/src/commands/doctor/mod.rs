@@ -84,8 +84,8 @@ impl Args {
         self.dir.as_deref().unwrap_or(Path::new("."))
     }
 
-    fn snapshot(&self) -> Result<Snapshot> {
-        let examination = Examination::start();
+    fn snapshot(&self, global: &Global) -> Result<Snapshot> {
+        let examination = Examination::start(global.storage().unwrap_or_default());
         let env = if self.all { None } else { examine::env_to_examine(self.env.as_deref(), self.project())? };
         let snapshot = examine::snapshot(examination, env.as_ref(), self.project(), &self.device)?;
         Ok(Snapshot { require_gpu: self.require_gpu, ..snapshot })
@@ -136,7 +136,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     if let Some(options) = &args.slurm {
         return cluster::run(args, options, global);
     }
-    let mut snapshot = args.from.as_deref().map_or_else(|| args.snapshot(), read_snapshot)?;
+    let mut snapshot = args.from.as_deref().map_or_else(|| args.snapshot(global), read_snapshot)?;
     snapshot.require_gpu |= args.require_gpu;
     show_inputs(&snapshot);
     if args.all {

@@ -196,9 +196,12 @@ fn write_hand_over(report: &Report, folder: &Path) -> Result<()> {
         .try_for_each(|(name, content)| store::replace(&folder.join(name), content + "\n"))
 }
 
-pub fn run(args: &Args, _: &Global) -> Result<Exit> {
+pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     args.out.as_deref().map_or(Ok(()), check_out_folder)?;
-    let (examination, project) = (Examination::start(), args.dir.as_deref().unwrap_or(Path::new(".")));
+    let (examination, project) = (
+        Examination::start(global.storage().unwrap_or_default()),
+        args.dir.as_deref().unwrap_or(Path::new(".")),
+    );
     let env = examine::env_to_examine(args.env.as_deref(), project)?;
     let progress = ui::Progress::start(msg!("report-progress"));
     // The tools come first, so that nvidia-smi does not show the memory of our own test kernel.

@@ -15,6 +15,7 @@ use torchup_host::driver::{self, Detail, Observation};
 use torchup_host::lease;
 use torchup_host::toolkit::{self, check::Trial};
 
+use crate::options::Global;
 use crate::ui::{self, Progress};
 
 /// Every CUDA from 10 to 13 compiles for it.
@@ -104,7 +105,7 @@ impl Steps {
     }
 }
 
-pub fn run(args: &Args, env: Option<&Env>) -> Result<Exit> {
+pub fn run(args: &Args, env: Option<&Env>, global: &Global) -> Result<Exit> {
     let observation = Observation::start(Detail::Usage);
     let home = toolkit::picked(env);
     let missing = || {
@@ -123,7 +124,13 @@ pub fn run(args: &Args, env: Option<&Env>) -> Result<Exit> {
     let (card, capability) = choose_card(&observation.finish(), args.device.as_ref())?;
     let (gpu, no_card) = (card.as_ref().ok().map(|card| card.index), card.as_ref().err().cloned());
     // With no card to use, none is visible either.
-    let trial = Trial::new(env, home, capability, card.map_or(Some(String::new()), |card| card.uuid))?;
+    let trial = Trial::new(
+        env,
+        home,
+        capability,
+        card.map_or(Some(String::new()), |card| card.uuid),
+        &global.storage()?,
+    )?;
     let lacks = |tools: &[&str]| {
         tools.iter().find(|tool: &&&str| !trial.has(tool)).map(|tool| msg!("toolkit-lacks", tool = tool))
     };

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -11,7 +12,7 @@ use torchup_core::toolkit::{Supplier, Toolkit};
 use torchup_host::env::record::Record;
 use torchup_host::env::transaction::Transaction;
 use torchup_host::env::{self, activation};
-use torchup_host::mirrors::Mirrors;
+use torchup_host::net::Network;
 use torchup_host::toolkit::home;
 use torchup_host::uv::settings::Settings;
 use torchup_host::uv::{self, Uv};
@@ -51,7 +52,7 @@ pub fn run(args: &Args, name: Option<&Path>, global: &Global) -> Result<Exit> {
     let (last, path) = (home::installed(&env)?, places::for_display(&env.root));
     let from =
         args.from.as_deref().map(|from| if from == "conda" { Supplier::Conda } else { Supplier::Wheels });
-    let mut order = Order::new(&env, platform, global.offline, from, args.with_compiler)?;
+    let mut order = Order::new(&env, platform, from, args.with_compiler)?;
     let same = last.filter(|last| {
         (last.for_cuda, last.with_compiler) == (order.record.for_cuda, order.record.with_compiler)
             && from.is_none_or(|from| from == last.from)
@@ -62,18 +63,16 @@ pub fn run(args: &Args, name: Option<&Path>, global: &Global) -> Result<Exit> {
         if !Record::read(&env.root)?.is_some_and(|record| record.made_by_torchup) {
             ui::confirm(msg!("confirm-toolkit-foreign", path = path.display()))?;
         }
+        let settings =
+            Settings { offline: global.offline, ..Settings::default() }.with_user_config(Some(&env.root));
+        let (storage, network) = (global.storage()?, Network::new(&settings, &[], Arc::new(ui::warn))?);
         let (transaction, slot) = (Transaction::begin(&lock)?, OnceCell::new());
         let uv = || {
-            let ours = Settings {
-                offline: global.offline,
-                mirrors: Mirrors::new(&[])?.adopt(ui::warn),
-                ..Settings::default()
-            };
-            let settings = with_mirror(&ours.with_user_config(Some(&env.root)), false)?;
-            let uv = Uv::new(uv::obtain(&settings, false, || ())?, settings)?;
+            let settings = with_mirror(&settings, false, &storage, &network)?;
+            let uv = Uv::new(uv::obtain(&settings, false, || ())?, settings, &storage, &network)?;
             Ok(slot.get_or_init(|| uv))
         };
-        let toolkit = match order.install(uv) {
+        let toolkit = match order.install(&storage, &network, uv) {
             Ok(toolkit) => transaction.commit().map(|_| toolkit),
             Err(problem) => transaction.roll_back().and(Err(problem)),
         }?;

@@ -41,7 +41,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     match &args.action {
         Action::List => Ok(list::run(env_if_any(name)?.as_ref())),
         Action::Install(install) => install::run(install, name, global),
-        Action::Check(check) => check::run(check, env_if_any(name)?.as_ref()),
+        Action::Check(check) => check::run(check, env_if_any(name)?.as_ref(), global),
         Action::System(system) => system::run(system, env_if_any(name)?.as_ref()),
     }
 }

@@ -13,7 +13,7 @@ use torchup_host::export::bundle::{self, Draft, WHEELS};
 use torchup_host::export::repack;
 use torchup_host::python::discover;
 use torchup_host::uv::{self, Install};
-use torchup_host::{disk, places, storage, store, wheelhouse};
+use torchup_host::{disk, places, store, wheelhouse};
 
 use super::Export;
 use super::files::fetch;
@@ -48,7 +48,7 @@ impl Export {
         }
         let refusal =
             || Problem::failed(msg!("bundle-cannot-build", name = name)).hint(msg!("bundle-build-hint"));
-        let (scratch, Frozen { python, platform, .. }) = (storage::current()?.scratch()?, &self.frozen);
+        let (scratch, Frozen { python, platform, .. }) = (self.situation.storage.scratch()?, &self.frozen);
         let source = self.obtain(source.ok_or_else(refusal)?, scratch.path())?;
         let built = self.situation.uv()?.build_wheel(&source, *python, &scratch.path().join("built"));
         let built = built.map_err(|problem| problem.hint(msg!("bundle-build-hint")))?;
@@ -90,7 +90,7 @@ impl Export {
             wheels.push(self.make_wheel(&package.name, None, draft)?);
         }
         let folder = draft.folder.join(WHEELS);
-        download::measure(&mut remote);
+        download::measure(&mut remote, &self.situation.network.client);
         let missing = |file: &File| file.size.unwrap_or(0).saturating_sub(file.bytes_in(&folder));
         let mut need: u64 = remote.iter().map(missing).sum();
         // An archive is a second copy, until it is whole.
@@ -128,14 +128,14 @@ impl Export {
             platform: Some((*platform, situation.target.glibc)),
             ..Install::default()
         };
-        let (entries, scratch) = (runner.lock(&install, *python, None)?, storage::current()?.scratch()?);
+        let (entries, scratch) = (runner.lock(&install, *python, None)?, self.situation.storage.scratch()?);
         let wheel = entries.iter().find_map(|entry| entry.best_wheel(*python, &situation.target));
         let wheel = wheel.ok_or_else(|| Problem::failed(msg!("bundle-cannot-build", name = "uv")))?;
         draft.add_program_from_wheel(&name, &self.obtain(wheel, scratch.path())?)
     }
 
     fn add_python(&self, draft: &mut Draft, given: Option<&Path>) -> Result<()> {
-        let (python, scratch) = (self.frozen.python, storage::current()?.scratch()?);
+        let (python, scratch) = (self.frozen.python, self.situation.storage.scratch()?);
         let _progress = Progress::start(msg!("progress-bundle-pack", name = format!("Python {python}")));
         let of_env = || bundle::standalone_python(&self.env.as_ref()?.root);
         let Some(prefix) = given.map(Path::to_owned).or_else(of_env) else {

@@ -10,7 +10,7 @@ use torchup_host::download::{self, File};
 use torchup_host::export::bundle::sha256_of;
 use torchup_host::python::discover;
 use torchup_host::uv::Install;
-use torchup_host::{places, storage, wheelhouse};
+use torchup_host::{places, wheelhouse};
 
 use super::{Export, as_url};
 use crate::flow::situation::Situation;
@@ -27,7 +27,7 @@ pub(super) fn fetch(files: &[File], folder: &Path, situation: &Situation) -> Res
         *url = credentials::restored(url, &known);
     }
     let mut progress = Progress::start(msg!("progress-export-download", count = files.len()));
-    download::fetch(&files, folder, &mut |status| progress.update(&status.to_string()))
+    download::fetch(&files, folder, &situation.network, &mut |status| progress.update(&status.to_string()))
 }
 
 impl Export {
@@ -104,7 +104,7 @@ impl Export {
     /// lie, are named by their paths from there.
     pub fn lock(&self, folder: &Path) -> Result<lock::Lock> {
         let mut entries = self.entries_of(&self.frozen.packages.iter().collect::<Vec<_>>())?;
-        let scratch = storage::current()?.scratch()?;
+        let scratch = self.situation.storage.scratch()?;
         for file in entries.iter_mut().flat_map(Entry::files_mut).filter(|file| file.hashes.sha256.is_none())
         {
             let wanted = File::new(file.location(), None, file.size);

@@ -20,8 +20,9 @@ use torchup_host::driver::Detail;
 use torchup_host::env::record::Record;
 use torchup_host::env::{self, packages, transaction};
 use torchup_host::export;
+use torchup_host::net::torch_index;
 use torchup_host::uv::{Install, Terms};
-use torchup_host::{http, places, torch_index, wheelhouse};
+use torchup_host::{places, wheelhouse};
 
 use super::choose::{self, Decision};
 use super::download::list_torch;
@@ -248,11 +249,10 @@ impl Export {
                 .filter_map(|package| Some((package.name.clone(), package.version.clone()?)))
                 .collect(),
         };
-        let mut wheels =
-            list_torch(&self.situation.settings.mirrors, index, &sought).map_err(|(url, reason)| {
-                Problem::failed(msg!("links-unreachable", url = url, reason = reason))
-                    .hint(msg!("export-sources-hint"))
-            })?;
+        let mut wheels = list_torch(&self.situation.network, index, &sought).map_err(|(url, reason)| {
+            Problem::failed(msg!("links-unreachable", url = url, reason = reason))
+                .hint(msg!("export-sources-hint"))
+        })?;
         let is_held = |wheel: &Wheel| {
             packages
                 .iter()
@@ -268,7 +268,7 @@ impl Export {
             Catalog::embedded().build(&without_label(&frozen.torch), &frozen.variant, frozen.platform);
         let is_pypis = !frozen.torch.is_local() && (build.on_pypi || !build.confidence.is_certain());
         let in_links = |links: &String| {
-            let wheels = wheelhouse::list(links, situation.settings.offline).unwrap_or_default();
+            let wheels = wheelhouse::list(links, &situation.network).unwrap_or_default();
             wheels.iter().any(|wheel| wheel.name == FAMILY[0] && wheel.version == frozen.torch)
         };
         let is_direct = frozen
@@ -285,8 +285,13 @@ impl Export {
             return Ok(());
         };
         // A wheel with no label, or a mirror with no page for each package, can only be named by its URL.
-        let has_pages =
-            || http::page(&format!("{index}/{}/torch/", frozen.variant)).map_or(true, |page| page.is_some());
+        let has_pages = || {
+            situation
+                .network
+                .client
+                .page(&format!("{index}/{}/torch/", frozen.variant))
+                .map_or(true, |page| page.is_some())
+        };
         if !situation.settings.offline
             && (!frozen.torch.is_local() || index != torch_index::DEFAULT && !has_pages())
         {

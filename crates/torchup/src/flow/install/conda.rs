@@ -25,7 +25,8 @@ use crate::ui::{self, Progress};
 
 /// Installs the order, letting go of whatever the solver blames until the rest can be had.
 fn fill(conda: &Conda, root: &Path, order: &mut Order, solve: &Solve) -> Result<()> {
-    let mut progress = Progress::start(msg!("progress-conda", python = order.python, tool = conda.name()));
+    let mut progress =
+        Progress::start(msg!("progress-conda", python = order.python, tool = conda.program.name()));
     loop {
         let specs = order.specs();
         let install = || conda.install(root, &specs, solve, &mut |line| progress.update(line));
@@ -198,7 +199,8 @@ impl<'a> Installer<'a> {
             if let Some(old) = &self.existing {
                 self.ask_before_conda(old, &order, &displaced)?;
             }
-            let conda = obtain(self.situation.target.platform, self.situation.settings.offline)?;
+            let conda =
+                obtain(self.situation.target.platform, &self.situation.storage, &self.situation.network)?;
             let transaction = slot.insert(Transaction::begin(self.lock)?);
             transaction.expect_conda()?;
             if self.existing.is_some() && self.reusable().is_none() {
@@ -233,7 +235,8 @@ impl<'a> Installer<'a> {
     pub(super) fn python_from_conda(&self) -> Result<Option<PathBuf>> {
         let settings = &self.situation.settings;
         let conda = conda::find().filter(|_| !settings.offline && !settings.no_index);
-        let Some((conda, data)) = conda.zip(places::user_data()) else { return Ok(None) };
+        let Some((program, data)) = conda.zip(places::user_data()) else { return Ok(None) };
+        let conda = Conda::new(program, &self.situation.storage, &self.situation.network);
         let mut order = self.python_order();
         let version =
             order.exact_python.as_ref().map_or_else(|| order.python.to_string(), ToString::to_string);

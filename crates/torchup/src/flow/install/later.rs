@@ -96,13 +96,13 @@ impl<'a> Installer<'a> {
     /// `lack` stands if the env cannot have a toolkit of its own, or the user wants none.
     fn offer_toolkit(&self, env: &Env, later: &Later, lack: Problem) -> Result<()> {
         let (situation, settings) = (self.situation, &self.situation.settings);
-        let order = toolkit::Order::new(env, situation.target.platform, settings.offline, None, false).ok();
+        let order = toolkit::Order::new(env, situation.target.platform, None, false).ok();
         let question = msg!("confirm-toolkit", package = later.shown, lack = lack);
         let order =
             order.filter(|_| !settings.offline && !settings.no_index && ui::confirm(question).is_ok());
         order
             .ok_or(lack)?
-            .install(|| situation.uv())
+            .install(&situation.storage, &situation.network, || situation.uv())
             .map(drop)
             .or_else(|problem| home::clear(env).and(Err(problem)))
     }

@@ -2,8 +2,11 @@
 
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::Arc;
 
 use torchup_host::download::{self, File};
+use torchup_host::net::Network;
+use torchup_host::uv::settings::Settings;
 use torchup_host::{places, store};
 
 use super::link::{Answer, Link};
@@ -18,7 +21,8 @@ const REPLY: usize = 100_000;
 #[ignore = "the child of the test below"]
 fn child() {
     if let Some(url) = places::variable("DOWNLOAD_URL") {
-        download::fetch(&[File::new(&url, None, None)], Path::new("."), &mut |_| ()).unwrap();
+        let network = Network::new(&Settings::default().with_user_config(None), &[], Arc::new(drop)).unwrap();
+        download::fetch(&[File::new(&url, None, None)], Path::new("."), &network, &mut |_| ()).unwrap();
     }
 }
 

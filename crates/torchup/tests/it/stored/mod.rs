@@ -17,6 +17,7 @@ use torchup_host::env::record::Record;
 use torchup_host::env::transaction;
 use torchup_host::env::{self, activation};
 use torchup_host::export::bundle::Bundle;
+use torchup_host::storage::Storage;
 use torchup_host::toolkit::home;
 use torchup_host::{conda, download, places, store};
 
@@ -141,7 +142,8 @@ fn the_first_format_of_the_other_files_opens_whole() {
 
     // Its files are too large to keep, so each is missed by name.
     place(&sandbox, "bundle/bundle.json");
-    let missed = Bundle::open(&sandbox.path("bundle"), &mut |_| ()).err().unwrap().details;
+    let missed =
+        Bundle::open(&sandbox.path("bundle"), &Storage::default(), &mut |_| ()).err().unwrap().details;
     let manifest = sample_json("bundle.json");
     assert!(
         manifest["files"]

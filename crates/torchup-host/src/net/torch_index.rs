@@ -5,12 +5,13 @@ use torchup_core::mirror::relocated;
 use torchup_core::version::Variant;
 use torchup_core::wheel::{Wheel, wheels_on_page};
 
-use crate::{download, http, parallel};
+use super::http::Client;
+use crate::{download, parallel};
 
 pub const DEFAULT: &str = "https://download.pytorch.org/whl";
 
-fn on_page(url: &str, variant: &Variant) -> Result<Vec<Wheel>, String> {
-    let mut wheels = http::page(url)?.map(|html| wheels_on_page(&html, url)).unwrap_or_default();
+fn on_page(client: &Client, url: &str, variant: &Variant) -> Result<Vec<Wheel>, String> {
+    let mut wheels = client.page(url)?.map(|html| wheels_on_page(&html, url)).unwrap_or_default();
     // Some wheels, as on aarch64, have no label, and their folder is all that says what they are.
     for wheel in wheels.iter_mut().filter(|wheel| !wheel.version.is_local()) {
         wheel.variant = wheel.location.contains(&format!("/{variant}/")).then(|| variant.clone());
@@ -22,9 +23,9 @@ fn on_page(url: &str, variant: &Variant) -> Result<Vec<Wheel>, String> {
     Ok(wheels)
 }
 
-fn on_project_pages(index: &str, variant: &Variant) -> Result<Vec<Wheel>, String> {
+fn on_project_pages(client: &Client, index: &str, variant: &Variant) -> Result<Vec<Wheel>, String> {
     let of_package = |name: &str| {
-        let mut wheels = on_page(&format!("{index}/{variant}/{name}/"), variant)?;
+        let mut wheels = on_page(client, &format!("{index}/{variant}/{name}/"), variant)?;
         wheels.retain(|wheel| wheel.name == name);
         Ok(wheels)
     };
@@ -34,11 +35,11 @@ fn on_project_pages(index: &str, variant: &Variant) -> Result<Vec<Wheel>, String
 }
 
 /// A mirror's pages are often copied word for word, and so link to where it copied them from.
-fn bring_links_back(index: &str, wheels: &mut [Wheel]) {
+fn bring_links_back(client: &Client, index: &str, wheels: &mut [Wheel]) {
     let oldest = wheels.iter().min_by_key(|wheel| &wheel.version);
     let newest = wheels.iter().max_by_key(|wheel| &wheel.version);
     let mut samples = newest.into_iter().chain(oldest).filter_map(|wheel| relocated(&wheel.location, index));
-    if samples.any(|url| download::read_range(&url, &(0..1)).is_some()) {
+    if samples.any(|url| download::read_range(client, &url, &(0..1)).is_some()) {
         for wheel in wheels {
             wheel.location = relocated(&wheel.location, index).unwrap_or_else(|| wheel.location.clone());
         }
@@ -47,22 +48,22 @@ fn bring_links_back(index: &str, wheels: &mut [Wheel]) {
 
 /// The family's wheels of one variant; or why the index did not answer. A mirror may have a page for
 /// each package, a flat page for each variant, or one flat page for all.
-pub fn list(index: &str, variant: &Variant) -> Result<Vec<Wheel>, String> {
+pub fn list(client: &Client, index: &str, variant: &Variant) -> Result<Vec<Wheel>, String> {
     if index == DEFAULT {
-        return on_project_pages(index, variant);
+        return on_project_pages(client, index, variant);
     }
     let (root, mut wheels) = match index.rsplit_once('/') {
         Some((root, page)) if page.contains(".htm") && root.contains("://") => {
-            (root, on_page(index, variant)?)
+            (root, on_page(client, index, variant)?)
         }
-        _ => (index, on_project_pages(index, variant)?),
+        _ => (index, on_project_pages(client, index, variant)?),
     };
     for flat in [format!("{variant}/"), "torch_stable.html".to_owned(), String::new()] {
         if wheels.is_empty() {
-            wheels = on_page(&format!("{root}/{flat}"), variant)?;
+            wheels = on_page(client, &format!("{root}/{flat}"), variant)?;
         }
     }
-    bring_links_back(root, &mut wheels);
+    bring_links_back(client, root, &mut wheels);
     Ok(wheels)
 }
 

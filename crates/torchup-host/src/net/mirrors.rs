@@ -1,8 +1,9 @@
 //! The allowed mirrors: which of them answer, and how fast. None is contacted before it is needed.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use torchup_core::conda::condarc;
 use torchup_core::config::{Document, Value};
 use torchup_core::credentials::without_login;
 use torchup_core::message::Message;
@@ -13,7 +14,9 @@ use torchup_core::version::Variant;
 use torchup_core::wheel::{Wheel, wheels_on_page};
 use torchup_core::{msg, text};
 
-use crate::{config, download, http, store, torch_index};
+use super::http::Client;
+use super::{Notifier, torch_index};
+use crate::{config, download, store};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(15);
 /// The handicap, in a race, of a mirror that has no torch to time.
@@ -37,18 +40,40 @@ pub fn known() -> Result<Vec<Mirror>> {
     Ok(list.mirrors)
 }
 
-#[derive(Debug, Clone, Default)]
+/// Those that the option names, or else the saved ones.
+pub(super) fn allowed(option: &[String]) -> Result<Allowed> {
+    let words = match option {
+        [] => match config::get("mirror")? {
+            Some(Value::List(saved)) => saved,
+            _ => return Ok(Allowed::default()),
+        },
+        given => given.to_vec(),
+    };
+    mirror::allowed(&words, &known()?)
+}
+
+/// With their credentials.
+pub(super) fn addresses(allowed: &Allowed) -> Vec<String> {
+    let sides = allowed.mirrors.iter().flat_map(|mirror| [&mirror.pypi, &mirror.torch, &mirror.conda_forge]);
+    sides.flatten().cloned().collect()
+}
+
+/// Each a name and its address. With no address, conda goes where it always goes.
+pub(crate) type CondaForgeCopies = Vec<(String, Option<condarc::Mirror>)>;
+
+/// Clones share what is learnt.
+#[derive(Clone)]
 pub struct Mirrors {
+    client: Client,
     allowed: Allowed,
     sorted: Arc<OnceLock<Vec<Mirror>>>,
     /// The index that uv would use with no mirror. Set only where it is allowed.
     default_pypi: Arc<OnceLock<String>>,
     /// Each copy of the PyTorch index that has died, in turn, and the one that took its place.
     moves: Arc<Mutex<Vec<(String, String)>>>,
-    warn: Option<fn(Message)>,
+    conda_forge_left: Arc<Mutex<CondaForgeCopies>>,
+    warn: Notifier,
 }
-
-static ADOPTED: OnceLock<Mirrors> = OnceLock::new();
 
 /// What was chosen, and why each mirror before it was not.
 pub struct Pick<T> {
@@ -56,17 +81,17 @@ pub struct Pick<T> {
     pub passed_over: Vec<(String, String)>,
 }
 
-fn torch_wheels(index: &str) -> Result<Vec<Wheel>, String> {
+fn torch_wheels(client: &Client, index: &str) -> Result<Vec<Wheel>, String> {
     let url = format!("{index}/torch/");
-    Ok(wheels_on_page(&http::page_within(&url, ANSWER_LIMIT)?.unwrap_or_default(), &url))
+    Ok(wheels_on_page(&client.page_within(&url, ANSWER_LIMIT)?.unwrap_or_default(), &url))
 }
 
 /// Finds out what a bare URL holds: PyPI at it or under `simple`, the PyTorch index at it or under `whl`.
-fn sort(mirror: &Mirror) -> Mirror {
+fn sort(client: &Client, mirror: &Mirror) -> Mirror {
     let Some(url) = mirror.pypi.as_ref().filter(|_| mirror.is_unsorted) else { return mirror.clone() };
     let has =
-        |path: &str| http::page_within(&format!("{url}/{path}/"), ANSWER_LIMIT).map(|page| page.is_some());
-    let Ok(wheels) = torch_wheels(url) else { return mirror.clone() };
+        |path: &str| client.page_within(&format!("{url}/{path}/"), ANSWER_LIMIT).map(|page| page.is_some());
+    let Ok(wheels) = torch_wheels(client, url) else { return mirror.clone() };
     let (mut sorted, any_under) =
         (mirror.clone(), |paths: &[&str]| paths.iter().any(|path| has(path) == Ok(true)));
     if wheels.iter().any(|wheel| wheel.variant.is_some()) {
@@ -84,9 +109,9 @@ fn sort(mirror: &Mirror) -> Mirror {
 }
 
 /// Reads the first bytes of a real wheel, since a quick page says little of slow or missing files.
-fn sample(wheels: &[Wheel], bytes: u64) -> Result<(), String> {
+fn sample(client: &Client, wheels: &[Wheel], bytes: u64) -> Result<(), String> {
     let newest = wheels.iter().max_by_key(|wheel| &wheel.version).ok_or("HTTP 404")?;
-    download::sample(&newest.location, bytes)
+    download::sample(client, &newest.location, bytes)
 }
 
 type Probe<T> = Arc<dyn Fn(&str) -> Result<T, String> + Send + Sync>;
@@ -110,48 +135,33 @@ fn race<T: Send + 'static>(candidates: &[(String, String)], probe: &Probe<T>) ->
 }
 
 impl Mirrors {
-    /// Those that the option names, or else the saved ones.
-    pub fn new(option: &[String]) -> Result<Self> {
-        let words = match option {
-            [] => match config::get("mirror")? {
-                Some(Value::List(saved)) => saved,
-                _ => return Ok(Self::default()),
-            },
-            given => given.to_vec(),
-        };
-        Ok(Self { allowed: mirror::allowed(&words, &known()?)?, ..Self::default() })
-    }
-
-    /// Makes these the run's mirrors, which conda uses too. `warn` hears when one is given up midway.
-    pub fn adopt(self, warn: fn(Message)) -> Self {
-        let mirrors = Self { warn: Some(warn), ..self };
-        ADOPTED.get_or_init(|| mirrors.clone());
-        mirrors
-    }
-
-    pub(crate) fn of_this_run() -> Result<Self> {
-        ADOPTED.get().cloned().map_or_else(|| Self::new(&[]), Ok)
-    }
-
-    pub(crate) fn note_switch(&self, failed: &str, next: &str, why: &Message) {
-        self.warn
-            .iter()
-            .for_each(|warn| warn(msg!("mirror-stands-in", failed = failed, next = next, why = why)));
-    }
-
-    /// Warns that the file at `failed` is given up for the one at `next`.
-    pub(crate) fn note_wrong_file(failed: &str, next: &str, why: &Message) {
-        let host = |url: &str| url::Url::parse(url).map(|url| url.origin().unicode_serialization());
-        if let (Some(mirrors), Ok(failed), Ok(next)) = (ADOPTED.get(), host(failed), host(next)) {
-            mirrors.note_switch(&failed, &next, why);
+    pub(super) fn new(allowed: Allowed, client: Client, warn: Notifier) -> Self {
+        Self {
+            client,
+            allowed,
+            sorted: Arc::default(),
+            default_pypi: Arc::default(),
+            moves: Arc::default(),
+            conda_forge_left: Arc::default(),
+            warn,
         }
     }
 
-    /// With their credentials.
-    pub(crate) fn addresses(&self) -> Vec<String> {
-        let sides =
-            self.allowed.mirrors.iter().flat_map(|mirror| [&mirror.pypi, &mirror.torch, &mirror.conda_forge]);
-        sides.flatten().cloned().collect()
+    pub(crate) fn note_switch(&self, failed: &str, next: &str, why: &Message) {
+        (self.warn)(msg!("mirror-stands-in", failed = failed, next = next, why = why));
+    }
+
+    /// Warns that the file at `failed` is given up for the one at `next`.
+    pub(crate) fn note_wrong_file(&self, failed: &str, next: &str, why: &Message) {
+        let host = |url: &str| url::Url::parse(url).map(|url| url.origin().unicode_serialization());
+        if let (Ok(failed), Ok(next)) = (host(failed), host(next)) {
+            self.note_switch(&failed, &next, why);
+        }
+    }
+
+    /// The copies of conda-forge that have not failed, the one in use first. Empty until conda needs one.
+    pub(crate) fn conda_forge_left(&self) -> MutexGuard<'_, CondaForgeCopies> {
+        self.conda_forge_left.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn is_auto(&self) -> bool {
@@ -159,7 +169,8 @@ impl Mirrors {
     }
 
     fn sorted(&self) -> &[Mirror] {
-        self.sorted.get_or_init(|| self.allowed.mirrors.iter().map(sort).collect())
+        self.sorted
+            .get_or_init(|| self.allowed.mirrors.iter().map(|mirror| sort(&self.client, mirror)).collect())
     }
 
     /// Names and URLs of those that have this side.
@@ -215,13 +226,16 @@ impl Mirrors {
         }
         let default = || default().map(|url| self.default_pypi.get_or_init(|| url).clone());
         let (candidates, is_auto) = (self.with_default(self.of_pypi(), default), self.is_auto());
-        let bytes = self.sample_size();
+        let (bytes, client) = (self.sample_size(), self.client.clone());
         let probe: Probe<String> = Arc::new(move |url| {
-            match torch_wheels(url)? {
-                wheels if !wheels.is_empty() => bytes.map_or(Ok(()), |bytes| sample(&wheels, bytes))?,
+            match torch_wheels(&client, url)? {
+                wheels if !wheels.is_empty() => {
+                    bytes.map_or(Ok(()), |bytes| sample(&client, &wheels, bytes))?
+                }
                 // An index need not have torch, but it loses to one that has.
                 _ => {
-                    let has = |name| http::page_within(&format!("{url}/{name}"), ANSWER_LIMIT).ok().flatten();
+                    let has =
+                        |name| client.page_within(&format!("{url}/{name}"), ANSWER_LIMIT).ok().flatten();
                     ["pip/", "numpy/", ""].into_iter().find_map(has).ok_or("HTTP 404")?;
                     std::thread::sleep(if is_auto { HANDICAP } else { Duration::ZERO });
                 }
@@ -235,13 +249,13 @@ impl Mirrors {
     /// has, from the first that has any.
     pub fn torch(&self, sought: &Sought) -> Pick<Vec<Wheel>> {
         let (sought, bytes, behind) = (sought.clone(), self.sample_size(), Arc::new(Mutex::new(None)));
-        let first_behind = Arc::clone(&behind);
+        let (first_behind, client) = (Arc::clone(&behind), self.client.clone());
         let probe: Probe<Vec<Wheel>> = Arc::new(move |url| {
-            let wheels = torch_index::list(url, &sought.variant)?;
+            let wheels = torch_index::list(&client, url, &sought.variant)?;
             if wheels.is_empty() {
                 return Err(lacks(&sought.variant));
             }
-            bytes.map_or(Ok(()), |bytes| sample(&wheels, bytes))?;
+            bytes.map_or(Ok(()), |bytes| sample(&client, &wheels, bytes))?;
             let Some(package) = sought.lacking(&wheels) else { return Ok(wheels) };
             first_behind
                 .lock()
@@ -276,9 +290,11 @@ impl Mirrors {
         let mut all: Vec<_> = side.iter().cloned().map(|(name, url)| (name, Some(url))).collect();
         all.extend((side.is_empty() || self.allows_default()).then(|| (DEFAULT.to_owned(), None)));
         if self.is_auto() && !offline && all.len() > 1 {
-            let probe: Probe<()> = Arc::new(|url| {
+            let client = self.client.clone();
+            let probe: Probe<()> = Arc::new(move |url| {
                 let index = format!("{url}/noarch/repodata.json");
-                download::sample(&format!("{index}.zst"), MIB).or_else(|_| download::sample(&index, MIB))
+                download::sample(&client, &format!("{index}.zst"), MIB)
+                    .or_else(|_| download::sample(&client, &index, MIB))
             });
             let fastest = race(&self.with_default(side, default), &probe).found.map(|(name, ())| name);
             all.sort_by_key(|(name, _)| Some(name) != fastest.as_ref());
@@ -302,7 +318,8 @@ impl Mirrors {
         let mut moves = self.moves.lock().unwrap_or_else(PoisonError::into_inner);
         let mut others =
             all.iter().filter(|(_, root)| root != from && moves.iter().all(|(dead, _)| dead != root));
-        let (next, to) = others.find(|(_, root)| download::identify(&format!("{root}/{path}")).is_some())?;
+        let (next, to) =
+            others.find(|(_, root)| download::identify(&self.client, &format!("{root}/{path}")).is_some())?;
         self.note_switch(failed, next, &msg!("mirror-does-not-deliver"));
         moves.push((from.clone(), to.clone()));
         Some(())

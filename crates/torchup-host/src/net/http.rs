@@ -4,7 +4,7 @@ mod forward;
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use base64::Engine;
@@ -23,24 +23,15 @@ const LARGEST_PAGE: u64 = 16 << 20;
 const MOST_REDIRECTS: usize = 10;
 const KEPT_CONNECTIONS: usize = 64;
 
-static CLIENT: OnceLock<Client> = OnceLock::new();
-
 /// The proxy, whether the address is plain HTTP, and whether the certificate goes unchecked.
 type Route = (Option<String>, bool, bool);
 
-struct Client {
-    settings: Settings,
-    agents: Mutex<HashMap<Route, Agent>>,
-    logins: Mutex<HashMap<Origin, String>>,
-}
-
-/// Without this call, the user's own pip and uv settings apply.
-pub fn configure(settings: &Settings) {
-    CLIENT.get_or_init(|| Client::new(settings.clone()));
-}
-
-fn client() -> &'static Client {
-    CLIENT.get_or_init(|| Client::new(Settings::default().with_user_config(None)))
+/// Clones share the connections and the logins.
+#[derive(Clone)]
+pub struct Client {
+    settings: Arc<Settings>,
+    agents: Arc<Mutex<HashMap<Route, Agent>>>,
+    logins: Arc<Mutex<HashMap<Origin, String>>>,
 }
 
 pub(crate) fn basic(login: &[u8], password: &[u8]) -> String {
@@ -61,9 +52,11 @@ fn read_pem(file: &Path) -> (Vec<ureq::tls::Certificate<'static>>, Option<ureq::
 }
 
 impl Client {
-    fn new(settings: Settings) -> Self {
-        let client = Self { settings, agents: Mutex::default(), logins: Mutex::default() };
-        let addresses = [client.settings.addresses(), client.settings.mirrors.addresses()].concat();
+    /// Takes logins from the addresses in `settings`, and from `more_addresses`.
+    pub fn new(settings: &Settings, more_addresses: &[String]) -> Self {
+        let client =
+            Self { settings: Arc::new(settings.clone()), agents: Arc::default(), logins: Arc::default() };
+        let addresses = [&settings.addresses(), more_addresses].concat();
         for url in addresses.iter().filter_map(|address| Url::parse(address).ok()) {
             client.remember_login(&url);
         }
@@ -162,46 +155,52 @@ impl Response {
     }
 }
 
-/// Follows redirects. Any status is an answer; the error is why none came.
-pub fn get(address: &str, headers: &[(&str, &str)], limit: Option<Duration>) -> Result<Response, String> {
-    let client = client();
-    let mut url = Url::parse(address).map_err(|error| error.to_string())?;
-    if client.settings.offline {
-        return Err("--offline".to_owned());
-    }
-    for _ in 0..=MOST_REDIRECTS {
-        let login = client.login(&url);
-        let _ = (url.set_username(""), url.set_password(None), url.set_fragment(None));
-        let call = |agent: Agent| {
-            let headers =
-                headers.iter().copied().chain(login.as_deref().map(|login| ("Authorization", login)));
-            let request = agent.get(url.as_str()).config().timeout_global(limit).build();
-            headers.fold(request, |request, (name, value)| request.header(name, value)).call()
-        };
-        let inner =
-            client.agent(&url).and_then(call).map_err(|error| without_credentials(&error.to_string()))?;
-        let response = Response { status: inner.status().as_u16(), url: url.to_string(), inner };
-        match response.header("location").filter(|_| matches!(response.status, 301..=303 | 307 | 308)) {
-            Some(location) => url = url.join(location).map_err(|error| error.to_string())?,
-            None => return Ok(response),
+impl Client {
+    /// Follows redirects. Any status is an answer; the error is why none came.
+    pub fn get(
+        &self,
+        address: &str,
+        headers: &[(&str, &str)],
+        limit: Option<Duration>,
+    ) -> Result<Response, String> {
+        let mut url = Url::parse(address).map_err(|error| error.to_string())?;
+        if self.settings.offline {
+            return Err("--offline".to_owned());
         }
-    }
-    Err(ureq::Error::TooManyRedirects.to_string())
-}
-
-/// A page's text, or `None` if there is no such page. Object stores answer 403 for that.
-pub fn page(url: &str) -> Result<Option<String>, String> {
-    page_within(url, PAGE_LIMIT)
-}
-
-pub fn page_within(url: &str, limit: Duration) -> Result<Option<String>, String> {
-    let mut response = get(url, &[("Accept", "text/html")], Some(limit))?;
-    match response.status {
-        200 => {
-            let body = response.inner.body_mut().with_config().limit(LARGEST_PAGE).lossy_utf8(true);
-            body.read_to_string().map(Some).map_err(|error| error.to_string())
+        for _ in 0..=MOST_REDIRECTS {
+            let login = self.login(&url);
+            let _ = (url.set_username(""), url.set_password(None), url.set_fragment(None));
+            let call = |agent: Agent| {
+                let headers =
+                    headers.iter().copied().chain(login.as_deref().map(|login| ("Authorization", login)));
+                let request = agent.get(url.as_str()).config().timeout_global(limit).build();
+                headers.fold(request, |request, (name, value)| request.header(name, value)).call()
+            };
+            let inner =
+                self.agent(&url).and_then(call).map_err(|error| without_credentials(&error.to_string()))?;
+            let response = Response { status: inner.status().as_u16(), url: url.to_string(), inner };
+            match response.header("location").filter(|_| matches!(response.status, 301..=303 | 307 | 308)) {
+                Some(location) => url = url.join(location).map_err(|error| error.to_string())?,
+                None => return Ok(response),
+            }
         }
-        403 | 404 | 410 => Ok(None),
-        status => Err(format!("HTTP {status}")),
+        Err(ureq::Error::TooManyRedirects.to_string())
+    }
+
+    /// A page's text, or `None` if there is no such page. Object stores answer 403 for that.
+    pub fn page(&self, url: &str) -> Result<Option<String>, String> {
+        self.page_within(url, PAGE_LIMIT)
+    }
+
+    pub fn page_within(&self, url: &str, limit: Duration) -> Result<Option<String>, String> {
+        let mut response = self.get(url, &[("Accept", "text/html")], Some(limit))?;
+        match response.status {
+            200 => {
+                let body = response.inner.body_mut().with_config().limit(LARGEST_PAGE).lossy_utf8(true);
+                body.read_to_string().map(Some).map_err(|error| error.to_string())
+            }
+            403 | 404 | 410 => Ok(None),
+            status => Err(format!("HTTP {status}")),
+        }
     }
 }

@@ -67,18 +67,6 @@ impl fmt::Display for Value {
     }
 }
 
-impl Value {
-    pub fn without_credentials(&self) -> Self {
-        match self {
-            Self::Text(text) => Self::Text(text::without_credentials(text)),
-            Self::List(words) => {
-                Self::List(words.iter().map(|word| text::without_credentials(word)).collect())
-            }
-            other => other.clone(),
-        }
-    }
-}
-
 pub fn is_http_url(text: &str) -> bool {
     url::Url::parse(text).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
 }

@@ -1,28 +1,88 @@
 //! The secrets that a URL can hold: a login before its host, and a token in its query.
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use std::sync::LazyLock;
 
-const SECRET_NAMES: [&str; 6] = ["key", "sig", "auth", "jwt", "pwd", "pass"];
-const SECRET_PARTS: [&str; 9] =
-    ["token", "secret", "passw", "signature", "credential", "authoriz", "apikey", "accesskey", "authkey"];
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use regex::Regex;
+
+const SECRET_NAMES: [&str; 10] = ["key", "sig", "sign", "auth", "jwt", "pwd", "pass", "code", "sas", "ticket"];
+const SECRET_PARTS: [&str; 10] =
+    ["token", "secret", "passw", "signature", "credential", "authoriz", "apikey", "accesskey", "authkey", "hmac"];
+
+/// A name with a top-level domain, an address, or `localhost`, up to the end of an authority.
+static PLAIN_HOST: LazyLock<Regex> = LazyLock::new(|| {
+    let host = r"(?:[\w-]+\.)+[a-zA-Z]{2,}|\d+(?:\.\d+){3}|\[[0-9a-fA-F:]+\]|localhost|\$\{\w+\}";
+    Regex::new(&format!(r"(?-u)^(?:{host})(?::\d+)?(?:[/?#]|[`'\x22),.:;>]*(?:\s|$))")).expect("a fixed pattern")
+});
+
+/// `${NAME}` stands for a secret, and is none itself.
+fn is_variable(text: &str) -> bool {
+    let name = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+    name.is_some_and(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
+}
 
 fn is_secret(parameter: &str) -> bool {
-    let Some((name, _)) = parameter.split_once('=') else { return false };
+    let Some((name, value)) = parameter.split_once('=') else { return false };
+    if value.is_empty() || is_variable(value) {
+        return false;
+    }
     let name = name.to_ascii_lowercase().replace(['-', '_'], "");
     SECRET_NAMES.contains(&name.as_str()) || SECRET_PARTS.iter().any(|part| name.contains(part))
 }
 
-/// Removes `user:password@` from every URL in the text.
-pub fn without_login(text: &str) -> String {
+/// Where the `@` after the login is, as a parser of URLs finds it. `rest` follows `://`.
+fn end_of_login(rest: &str) -> Option<usize> {
+    let authority = rest.find(|c: char| c == '/' || c.is_whitespace()).unwrap_or(rest.len());
+    rest[..authority].rfind('@')
+}
+
+/// The same for a login as people paste it, with `/`, `@`, `#`, `?` or a space in it and nothing escaped.
+fn end_of_pasted_login(rest: &str) -> Option<usize> {
+    let line = rest.split('\n').next()?.split("://").next()?;
+    let word = line.split(char::is_whitespace).next()?;
+    let head = word.split(['/', '?', '#']).next()?;
+    if !line.contains('@') || word.starts_with('/') {
+        return None;
+    }
+    let strict = end_of_login(word);
+    if strict.is_none() && PLAIN_HOST.is_match(word) {
+        return None;
+    }
+    // What follows a colon is a port or a password.
+    let has_password = head.split_once(':').is_some_and(|(_, after)| after.parse::<u16>().is_err());
+    let searched = if has_password && !word.contains('@') { line } else { word };
+    let mut signs = searched.match_indices('@').map(|(at, _)| at).filter(|&at| Some(at) >= strict);
+    let before_host = signs.find(|&at| PLAIN_HOST.is_match(&searched[at + 1..]));
+    before_host.or(strict).or_else(|| if has_password { word.rfind('@') } else { None })
+}
+
+/// `find_end` is given each URL's text before and after its `://`.
+fn cut_logins(text: &str, find_end: impl Fn(&str, &str) -> Option<usize>) -> String {
     let mut clean = String::with_capacity(text.len());
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("://") {
         clean.push_str(before);
         clean.push_str("://");
-        let authority = after.find(|c: char| c == '/' || c.is_whitespace()).unwrap_or(after.len());
-        rest = after[..authority].rfind('@').map_or(after, |at| &after[at + 1..]);
+        rest = find_end(before, after).map_or(after, |at| &after[at + 1..]);
     }
     clean + rest
+}
+
+/// Removes `user:password@` from every URL in the text.
+pub fn without_login(text: &str) -> String {
+    cut_logins(text, |_, rest| end_of_login(rest))
+}
+
+/// For text that is shown or shared: also finds the login of a URL that is not well formed. A login stays
+/// if it is no secret: SSH's `git@`, or one whose password is a `${VARIABLE}`.
+pub fn without_secret_login(text: &str) -> String {
+    cut_logins(text, |scheme, rest| {
+        let end = end_of_pasted_login(rest)?;
+        let login = &rest[..end];
+        let password = login.split_once(':').map_or(login, |(_, password)| password);
+        let is_public = is_variable(password) || login == "git" && scheme.ends_with("ssh");
+        if is_public { None } else { Some(end) }
+    })
 }
 
 /// Removes `?token=...` and its like from every URL in the text.
@@ -111,6 +171,32 @@ mod tests {
     }
 
     #[test]
+    fn a_login_goes_however_it_is_written() {
+        for login in ["me:a/b", "me:/b", "me:12/b", "me:a@b", "me:a@b/c", "me:a#b", "me:a?b", "me:a%b", "me:a b", "ab", "a/b+c="] {
+            for host in ["h.test", "127.0.0.1:1", "[::1]:8", "localhost"] {
+                let text = format!("see `https://{login}@{host}/a@v1`, or me@mail.test");
+                assert_eq!(without_credentials(&text), format!("see `https://{host}/a@v1`, or me@mail.test"));
+            }
+        }
+        assert_eq!(without_credentials("http://me:a/b@nexus/simple"), "http://nexus/simple");
+    }
+
+    #[test]
+    fn what_is_no_secret_stays() {
+        for text in [
+            "git+https://h.test/org/repo.git@v1.0",
+            "git+https://gitlab:8080/org/repo@main",
+            "git+ssh://git@h.test/repo@main",
+            "https://h.test/users/me@mail.test/simple",
+            "file:///home/me@corp.test/wheels",
+            "https://me:${TOKEN}@h.test/a?token=${TOKEN}",
+            "https://h.test: write to me@mail.test",
+        ] {
+            assert_eq!(without_credentials(text), text);
+        }
+    }
+
+    #[test]
     fn a_secret_is_given_back_only_where_it_belongs() {
         let known =
             ["https://a:1@h.test/one/simple", "https://b:2@h.test/two/simple", "http://f.test/x?key=3"];
@@ -143,6 +229,12 @@ mod tests {
             let public = without_credentials(&url);
             prop_assert!(!public.contains('Q'), "{}", public);
             prop_assert_eq!(restored(&public, std::slice::from_ref(&url)), url);
+        }
+
+        #[test]
+        fn no_pasted_password_survives(password in "[Q/@#?%:+=&]{1,12}", path in "[a-z/@]{0,8}") {
+            let public = without_credentials(&format!("GET https://me:{password}@h.test/{path} failed"));
+            prop_assert_eq!(public, format!("GET https://h.test/{path} failed"));
         }
 
         #[test]

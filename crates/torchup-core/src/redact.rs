@@ -52,7 +52,7 @@ impl Redactor {
     }
 
     pub fn text(&self, text: &str) -> String {
-        let mut text = crate::credentials::without_login(text);
+        let mut text = crate::credentials::without_secret_login(text);
         if self.rules.is_empty() {
             return crate::credentials::without_tokens(&text);
         }

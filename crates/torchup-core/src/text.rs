@@ -49,11 +49,10 @@ pub fn decode(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }
 
-/// Escapes control characters, so that another user's text cannot drive the terminal.
-pub fn printable(text: &str) -> String {
+fn escaped(text: &str, needs_escape: impl Fn(char) -> bool) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if needs_escape(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);
@@ -62,9 +61,33 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// Removes the login and any token from every URL in the text.
+/// Control characters, line breaks, and the marks that change the direction of text.
+pub fn drives_terminal(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Characters of no width, which come along when text is copied from a page.
+pub fn is_zero_width(character: char) -> bool {
+    matches!(
+        character,
+        '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}'
+    )
+}
+
+/// Escapes control characters, so that another user's text cannot drive the terminal.
+pub fn printable(text: &str) -> String {
+    escaped(text, drives_terminal)
+}
+
+/// Escapes what looks like a plain space or like nothing, since it may be the very cause of an error.
+pub fn with_invisibles_shown(text: &str) -> String {
+    escaped(text, |c| is_zero_width(c) || c.is_whitespace() && !c.is_ascii())
+}
+
+/// Removes the login and any token from every URL in the text. The renderer does so for all that is shown.
 pub fn without_credentials(text: &str) -> String {
-    crate::credentials::without_tokens(&crate::credentials::without_login(text))
+    crate::credentials::without_tokens(&crate::credentials::without_secret_login(text))
 }
 
 pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {

@@ -21,6 +21,7 @@ pub mod places;
 pub mod process;
 pub mod project;
 pub mod python;
+pub mod report_file;
 pub mod slurm;
 pub mod storage;
 pub mod store;

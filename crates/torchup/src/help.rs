@@ -47,7 +47,8 @@ fn describe_argument(argument: Arg, command: &str) -> Arg {
 }
 
 fn describe_as(command: Command, id: &str) -> Command {
-    let usage = ui::styled(ui::BOLD.underline(), words("help-heading-usage"));
+    let heading = ui::BOLD.underline();
+    let usage = format!("{heading}{}{heading:#}", words("help-heading-usage"));
     command
         .about(words(id))
         .long_about(None)

@@ -5,7 +5,10 @@ use std::sync::{LazyLock, OnceLock};
 use fluent_bundle::concurrent::FluentBundle;
 use fluent_bundle::{FluentArgs, FluentResource, FluentValue};
 use torchup_core::message::{self, Message};
+use torchup_core::text;
 use torchup_host::system;
+
+use crate::ui::safe;
 
 pub const LANGUAGES: [&str; 2] = ["en", "zh-CN"];
 const SOURCES: [&str; 2] =
@@ -36,14 +39,22 @@ pub fn language() -> usize {
     LANGUAGE.get().copied().unwrap_or_default()
 }
 
+/// An argument is somebody else's text. Only these two may span lines: `block`, and, indented, `reason`.
+fn argument<'a>(name: &str, value: &'a str) -> FluentValue<'a> {
+    let lines = |separator| text::join(value.lines().map(safe::inline), separator).into();
+    match name {
+        "count" if value.parse::<f64>().is_ok() => FluentValue::try_number(value),
+        "block" => lines("\n"),
+        "reason" => lines("\n  "),
+        _ => safe::inline(value).into(),
+    }
+}
+
 fn render(message: &Message) -> Option<String> {
     let pattern = BUNDLE.get_message(&message.id)?.value()?;
     let mut arguments = FluentArgs::new();
     for (name, value) in &message.args {
-        arguments.set(
-            *name,
-            if *name == "count" { FluentValue::try_number(value) } else { value.as_str().into() },
-        );
+        arguments.set(*name, argument(name, value));
     }
     Some(BUNDLE.format_pattern(pattern, Some(&arguments), &mut Vec::new()).into_owned())
 }

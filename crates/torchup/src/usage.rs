@@ -3,7 +3,6 @@
 use clap::error::{ContextKind, Error, ErrorKind};
 use torchup_core::msg;
 use torchup_core::problem::Problem;
-use torchup_core::text::without_credentials;
 
 pub fn problem(error: &Error) -> Problem {
     let context = |kind| error.get(kind).map(ToString::to_string).filter(|text| !text.is_empty());
@@ -29,10 +28,10 @@ pub fn problem(error: &Error) -> Problem {
         (_, Some(value)) => msg!("usage-bad-value", argument = argument, value = value),
         (_, None) => msg!("usage-no-value", argument = argument),
     };
-    let mut problem = Problem::bad_input(msg!("usage-wrong", what = without_credentials(&what.to_string())));
+    let mut problem = Problem::bad_input(msg!("usage-wrong", what = what));
     problem
         .details
-        .extend(std::error::Error::source(error).map(|reason| without_credentials(&reason.to_string())));
+        .extend(std::error::Error::source(error).map(ToString::to_string));
     let similar = [ContextKind::SuggestedArg, ContextKind::SuggestedSubcommand, ContextKind::SuggestedValue];
     problem.hints.extend(
         similar.into_iter().find_map(context).map(|similar| msg!("usage-hint-similar", similar = similar)),

@@ -85,6 +85,35 @@ pub struct Lock {
     pub stamp: Stamp,
 }
 
+/// Why a lock that torchup wrote cannot be read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ReadError {
+    /// In the parser's own words.
+    Malformed(String),
+    CutShort,
+    Newer { format: i64 },
+    BadName(String),
+    NoHash { package: String },
+}
+
+impl ReadError {
+    pub fn message(&self) -> Message {
+        match self {
+            Self::Malformed(reason) => msg!("export-toml-wrong", reason = reason),
+            Self::CutShort => msg!("lock-cut-short"),
+            Self::Newer { format } => msg!("lock-newer", found = format, known = FORMAT),
+            Self::BadName(name) => msg!("requirement-bad-name", name = name),
+            Self::NoHash { package } => msg!("lock-no-hash", name = package),
+        }
+    }
+}
+
+impl From<toml::de::Error> for ReadError {
+    fn from(error: toml::de::Error) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
 impl File {
     pub fn location(&self) -> &str {
         self.url.as_deref().or(self.path.as_deref()).unwrap_or_default()
@@ -168,14 +197,15 @@ impl Entry {
     }
 }
 
+#[derive(Deserialize)]
+struct Listing {
+    #[serde(default)]
+    packages: Vec<Entry>,
+}
+
 /// The packages of any pylock.toml.
 pub fn entries(text: &str) -> Result<Vec<Entry>, Message> {
-    #[derive(Deserialize)]
-    struct Listing {
-        #[serde(default)]
-        packages: Vec<Entry>,
-    }
-    let listing: Listing = toml::from_str(text).map_err(|error| msg!("export-toml-wrong", reason = error))?;
+    let listing: Listing = toml::from_str(text).map_err(|error| ReadError::from(error).message())?;
     Ok(listing.packages)
 }
 
@@ -233,29 +263,28 @@ impl Lock {
     }
 
     /// `None` for a lock that another tool wrote.
-    pub fn read(text: &str) -> Result<Option<Self>, Message> {
-        let wrong = |error: toml::de::Error| msg!("export-toml-wrong", reason = error);
-        let document: toml::Table = text.parse().map_err(wrong)?;
+    pub fn read(text: &str) -> Result<Option<Self>, ReadError> {
+        let document: toml::Table = text.parse()?;
         let Some(stamp) = document.get("tool").and_then(|tool| tool.get("torchup")) else {
             // Our table comes last, so its absence shows a file that was cut short.
             let is_ours = document.get("created-by").and_then(toml::Value::as_str) == Some("torchup");
-            return if is_ours { Err(msg!("lock-cut-short")) } else { Ok(None) };
+            return if is_ours { Err(ReadError::CutShort) } else { Ok(None) };
         };
         if let Some(found) =
             stamp.get("format").and_then(toml::Value::as_integer).filter(|&found| found > FORMAT.into())
         {
-            return Err(msg!("lock-newer", found = found, known = FORMAT));
+            return Err(ReadError::Newer { format: found });
         }
-        let packages = entries(text)?;
+        let Listing { packages } = toml::from_str(text)?;
         if let Some(entry) =
             packages.iter().find(|entry| entry.name.is_empty() || !entry.name.chars().all(is_in_name))
         {
-            return Err(msg!("requirement-bad-name", name = text::printable(&entry.name)));
+            return Err(ReadError::BadName(entry.name.clone()));
         }
         if let Some(entry) = packages.iter().find(|entry| entry.files().any(|file| file.sha256().is_none())) {
-            return Err(msg!("lock-no-hash", name = entry.name));
+            return Err(ReadError::NoHash { package: entry.name.clone() });
         }
-        Ok(Some(Self { stamp: stamp.clone().try_into().map_err(wrong)?, packages }))
+        Ok(Some(Self { stamp: stamp.clone().try_into()?, packages }))
     }
 
     /// All that there is to choose from: the family's wheels in the lock.

@@ -65,10 +65,8 @@ fn url_word(url: &str) -> String {
     url.chars().map(escape).collect()
 }
 
-/// `git@host` is a login and no secret, and the clone fails without it.
 pub fn public_url(url: &str) -> String {
-    let is_plain_login = url.split_once("ssh://").is_some_and(|(_, rest)| rest.starts_with("git@"));
-    if is_plain_login { url.to_owned() } else { without_credentials(url) }
+    without_credentials(url)
 }
 
 impl Package {

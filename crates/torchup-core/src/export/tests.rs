@@ -60,7 +60,7 @@ fn a_lock_reads_back_without_its_credentials_and_notices_damage() {
     let text = lock().to_text();
     assert!(!text.contains("secret"));
     assert_eq!(Lock::read(&text), Ok(Some(lock())));
-    let refusal = |text: &str| Lock::read(text).unwrap_err().id;
+    let refusal = |text: &str| Lock::read(text).unwrap_err().message().id;
     assert_eq!(refusal(text.split("[tool").next().unwrap()), "lock-cut-short");
     assert_eq!(refusal(&text.replace("format = 1", "format = 2")), "lock-newer");
     assert_eq!(refusal(&text.replace(&"a".repeat(64), "a --pre")), "lock-no-hash");

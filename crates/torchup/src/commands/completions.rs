@@ -27,6 +27,6 @@ pub fn run(args: &Args) -> Exit {
     let report = Report {
         script: if args.shell == Shell::PowerShell { powershell_in_ascii(&script) } else { script },
     };
-    ui::out(report.script.trim_end());
+    ui::document(&format!("{}\n", report.script.trim_end()));
     ui::finish(&report, None)
 }

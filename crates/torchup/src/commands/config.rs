@@ -7,7 +7,7 @@ use serde::Serialize;
 use torchup_core::config::{KEYS, Key, Kind, Value};
 use torchup_core::message::Message;
 use torchup_core::problem::{Exit, Problem, Result};
-use torchup_core::{msg, text};
+use torchup_core::msg;
 use torchup_host::config::{self, Origin};
 use torchup_host::places;
 
@@ -44,12 +44,12 @@ pub struct Report {
 
 fn setting(key: &'static Key) -> Result<Setting> {
     let (value, origin) = config::lookup(key)?.unzip();
-    Ok(Setting { key: key.name, value: value.as_ref().map(Value::without_credentials), origin })
+    Ok(Setting { key: key.name, value, origin })
 }
 
 fn list() -> Result<Vec<Setting>> {
     for name in config::read()?.unknown_keys() {
-        ui::warn(msg!("config-key-unknown", key = text::printable(&name)));
+        ui::warn(msg!("config-key-unknown", key = name));
     }
     let settings: Vec<Setting> = KEYS.iter().map(setting).collect::<Result<_>>()?;
     let row = |(key, setting): (&Key, &Setting)| {
@@ -59,7 +59,7 @@ fn list() -> Result<Vec<Setting>> {
             (None, _) => "-".to_owned(),
         };
         let meaning = Message::keyed(format!("config-key-{}", key.name));
-        vec![key.name.to_owned(), text::printable(&value), ui::styled(ui::DIM, meaning)]
+        vec![key.name.to_owned(), value, ui::styled(ui::DIM, meaning)]
     };
     let header = [msg!("config-head-key"), msg!("config-head-value"), msg!("config-head-meaning")];
     let rows: Vec<_> = KEYS.iter().zip(&settings).map(row).collect();
@@ -91,7 +91,7 @@ fn save(key: &'static Key, value: Option<&Value>) -> Result<Setting> {
         None => drop(document.unset(key)),
     })?;
     let path = config::path().unwrap_or_default();
-    ui::note(match value.map(Value::without_credentials) {
+    ui::note(match value {
         Some(value) => msg!("config-saved", key = key.name, value = value, path = path.display()),
         None => msg!("config-removed", key = key.name, path = path.display()),
     });

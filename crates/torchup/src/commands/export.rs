@@ -1,7 +1,6 @@
 //! `torchup export`: an env as a file for another tool, or as a bundle for a machine with no network.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
@@ -99,9 +98,9 @@ fn command(words: &[&str], path: &Path) -> String {
 /// A file that we did not write is replaced only with the user's leave.
 fn ask_before_replacing(path: &Path) -> Result<()> {
     let text = if path.exists() { store::read_text(path, LARGEST_FILE)? } else { String::new() };
-    if let Some(newer) = lock::Lock::read(&text).err().filter(|reason| reason.id == "lock-newer") {
+    if let Err(newer @ lock::ReadError::Newer { .. }) = lock::Lock::read(&text) {
         let problem = Problem::bad_input(msg!("lock-unreadable", path = path.display()));
-        return Err(problem.detail(newer).hint(msg!("export-output-hint")));
+        return Err(problem.detail(newer.message()).hint(msg!("export-output-hint")));
     }
     if text.is_empty() || text.starts_with(MARK) {
         return Ok(());
@@ -132,7 +131,7 @@ fn pyproject(export: &Export, frozen: &Frozen) -> Result<String> {
     };
     let left_out = text::list(frozen.packages.iter().filter(is_left_out).map(Package::line));
     if !left_out.is_empty() {
-        ui::warn(msg!("export-pyproject-left-out", names = text::printable(&left_out)));
+        ui::warn(msg!("export-pyproject-left-out", names = left_out));
     }
     let has_crlf = std::fs::read(&path).is_ok_and(|bytes| bytes.windows(2).any(|pair| pair == b"\r\n"));
     Ok(if has_crlf { edited.replace('\n', "\r\n") } else { edited })
@@ -158,7 +157,7 @@ fn dockerfile(export: &Export, devel: bool, is_written: bool) -> Result<String> 
     let options = dockerfile::Options { devel, uv_version: uv::PINNED_VERSION, project_url };
     let outside = frozen.outside_context(&options);
     if !outside.is_empty() {
-        ui::warn(msg!("export-docker-outside", paths = text::printable(&text::list(outside))));
+        ui::warn(msg!("export-docker-outside", paths = text::list(outside)));
     }
     let (ignored, mut bulk) = (folder.join(".dockerignore"), bulk(export));
     if !ignored.exists() && is_written {
@@ -167,7 +166,7 @@ fn dockerfile(export: &Export, devel: bool, is_written: bool) -> Result<String> 
         let patterns = store::read_text(&ignored, LARGEST_FILE).unwrap_or_default();
         bulk.retain(|path| !dockerfile::is_ignored(path, &patterns));
         if !bulk.is_empty() {
-            ui::warn(msg!("export-docker-ignore", paths = text::printable(&text::list(bulk))));
+            ui::warn(msg!("export-docker-ignore", paths = text::list(bulk)));
         }
     }
     Ok(frozen.dockerfile(&options))
@@ -218,7 +217,7 @@ fn check_fit(format: &Format, export: &Export) -> Result<()> {
     }
     let late = text::list(frozen.built_against_torch().map(Package::line));
     if !late.is_empty() && matches!(format, Format::Requirements(_) | Format::Conda(_)) {
-        ui::warn(msg!("export-built-against-torch", names = text::printable(&late)));
+        ui::warn(msg!("export-built-against-torch", names = late));
     }
     Ok(())
 }
@@ -228,7 +227,7 @@ fn warn_of_tokens(export: &Export, content: &str) {
         export.situation.known_urls().into_iter().filter(|url| credentials::without_tokens(url) != *url);
     let written = signed.filter(|url| !content.contains(url)).map(|url| credentials::bare(&url));
     for url in written.filter(|url| content.contains(url)).collect::<BTreeSet<_>>() {
-        ui::warn(msg!("export-token-left-out", url = text::printable(&url)));
+        ui::warn(msg!("export-token-left-out", url = url));
     }
 }
 
@@ -281,9 +280,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     };
     warn_of_tokens(&export, content.as_deref().unwrap_or_default());
     if is_stdout {
-        if let Some(content) = content.as_ref().filter(|_| !global.json) {
-            ui::note_written(std::io::stdout().write_all(content.as_bytes()));
-        }
+        content.as_deref().into_iter().for_each(ui::document);
     } else {
         // Through a link, the file that it points to is written.
         let real = path.canonicalize().unwrap_or_else(|_| path.clone());

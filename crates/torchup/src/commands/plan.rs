@@ -31,7 +31,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     let (decision, problem): (Report, _) = choose::decide(&situation, existing.as_ref())?;
     if decision.choice.is_some() {
         let lines = decision.install.requirements.iter().filter_map(|line| line.split(" --hash").next());
-        let lines = lines.map(|line| text::without_credentials(&line.replace("===", "==")));
+        let lines = lines.map(|line| line.replace("===", "=="));
         let added = decision.install.additions.iter().map(ToString::to_string);
         let packages: Vec<String> = lines.chain(added).collect();
         if ui::is_verbose() || packages.len() <= 8 {

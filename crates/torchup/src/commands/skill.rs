@@ -42,7 +42,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     let path = args.install.as_deref().map(|folder| install(folder, skill)).transpose()?;
     match &path {
         Some(path) => ui::out(msg!("skill-written", path = path.display())),
-        None => ui::out(skill.trim_end()),
+        None => ui::document(skill),
     }
     Ok(ui::finish(&Report { skill, path }, None))
 }

@@ -259,7 +259,7 @@ fn show_inputs(situation: &Situation) {
         written.clone().map(|need| &need.value).filter(|need| FAMILY.contains(&need.name())).collect();
     let files = text::list(project.files.iter().map(|file| file.display()));
     let all = situation.lock.as_ref().map_or_else(|| written.count(), |lock| lock.packages.len());
-    let (count, family) = (all.saturating_sub(family.len()), text::without_credentials(&text::list(family)));
+    let (count, family) = (all.saturating_sub(family.len()), text::list(family));
     ui::row(
         msg!("label-project"),
         match (project.files.is_empty(), family.is_empty()) {

@@ -94,7 +94,7 @@ fn allowed_channels(options: &CondaOptions, project: &mut Project) -> Result<Vec
     }
     let (used, unused) = rules::other_channels(file, &allowed);
     if !unused.is_empty() {
-        let channels = text::printable(&text::without_credentials(&text::list(unused)));
+        let channels = text::list(unused);
         project.notes.push(msg!("conda-channels-unused", channels = channels));
     }
     Ok(used)
@@ -183,7 +183,7 @@ pub fn obtain(platform: Platform, storage: &Storage, network: &Network) -> Resul
         return Err(Problem::failed(msg!("conda-missing")).hint(msg!("conda-missing-hint")).into());
     }
     let (url, path) = (micromamba::url(platform, network)?, micromamba::path().unwrap_or_default());
-    ui::confirm(msg!("confirm-micromamba", url = text::without_credentials(&url), path = path.display()))?;
+    ui::confirm(msg!("confirm-micromamba", url = url, path = path.display()))?;
     let _progress = Progress::start(msg!("progress-micromamba"));
     Ok(Conda::new(micromamba::install(platform, network)?, storage, network))
 }
@@ -303,7 +303,7 @@ pub fn show(situation: &Situation) {
         };
         let count = situation.project.conda.as_ref().map_or(0, |file| file.specs.len());
         let channels = [rules::CONDA_FORGE].into_iter().chain(conda.channels.iter().map(String::as_str));
-        let channels = text::without_credentials(&text::list(channels));
+        let channels = text::list(channels);
         ui::row("conda", msg!("conda-row", env = env, count = count, channels = channels));
     }
 }

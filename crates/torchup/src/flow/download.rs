@@ -88,7 +88,7 @@ pub fn list_torch(network: &Network, index: &str, sought: &Sought) -> Result<Vec
         }
     }
     torch_index::list(&network.client, index, &sought.variant)
-        .map_err(|reason| (text::without_credentials(index), reason))
+        .map_err(|reason| (index.to_owned(), reason))
 }
 
 /// What to try when uv could not reach a source.

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use torchup_core::catalog::Catalog;
 use torchup_core::export::lock::{self, Entry, Lock};
+use torchup_core::message::Message;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::project::PackageSource;
 use torchup_core::python::PythonVersion;
 use torchup_core::version::Variant;
-use torchup_core::{credentials, msg, text};
+use torchup_core::{credentials, msg};
 use torchup_host::download::File;
 use torchup_host::driver::Detail;
 use torchup_host::export::bundle::{self, Bundle};
@@ -27,9 +28,9 @@ const LARGEST_LOCK: u64 = 32 << 20;
 
 fn read(path: &Path) -> Result<Option<Lock>> {
     let text = store::read_text(path, LARGEST_LOCK)?;
-    let unreadable = |reason| {
+    let unreadable = |reason: lock::ReadError| {
         Problem::bad_input(msg!("lock-unreadable", path = path.display()))
-            .detail(reason)
+            .detail(reason.message())
             .hint(msg!("lock-export-hint"))
     };
     if text.contains("torchup") { Lock::read(&text).map_err(unreadable) } else { Ok(None) }
@@ -65,6 +66,7 @@ fn observe_locked(
     mut wishes: Wishes,
     global: &Global,
     detail: Detail,
+    hints_if_unfit: Vec<Message>,
 ) -> Result<Situation> {
     wishes.project.requirements = vec![places::absolute(path)];
     wishes.build.python.get_or_insert_with(|| lock.stamp.python.to_string());
@@ -72,7 +74,7 @@ fn observe_locked(
     wishes.build.torch_backend = Backend::Only(lock.stamp.variant.clone());
     let mut situation = Situation::observe(&wishes, global, detail)?;
     lock.settle(&mut situation.project);
-    lock.check(&situation.target, Catalog::embedded())?;
+    lock.check(&situation.target, Catalog::embedded()).map_err(|problem| Problem { hints: hints_if_unfit, ..problem })?;
     if lock.stamp.variant == Variant::Cpu && !situation.target.cards.is_empty() && !is_asked_for {
         ui::warn(msg!("lock-is-cpu"));
     }
@@ -87,7 +89,7 @@ fn relocate(lock: &mut Lock, situation: &Situation) -> Result<()> {
     let listed = match &situation.torch_index {
         None if settings.find_links.is_empty() => {
             let problem =
-                Problem::nothing_fits(msg!("lock-needs-torch-index", url = text::printable(&made_with)));
+                Problem::nothing_fits(msg!("lock-needs-torch-index", url = made_with));
             return Err(problem.hint(msg!("lock-torch-index-hint")));
         }
         None => None,
@@ -123,7 +125,7 @@ fn pass_over_dead_sources(situation: &mut Situation) {
         sources.filter(|source| !matches!(source, PackageSource::Route(_))).map(PackageSource::location);
     let remote = shared.filter(|url| url.starts_with("http") && !situation.settings.offline).collect();
     for (url, reason) in situation.settings.drop_if_dead(remote, &situation.network.client) {
-        ui::warn(msg!("links-unreachable", url = text::without_credentials(&url), reason = reason));
+        ui::warn(msg!("links-unreachable", url = url, reason = reason));
     }
 }
 
@@ -172,11 +174,8 @@ pub fn observe(wishes: &Wishes, global: &Global, detail: Detail) -> Result<Situa
         ui::warn(msg!("lock-departed", path = path.display()));
         return Situation::observe(wishes, global, detail);
     }
-    let with_hints = |problem: Problem| match problem.message.id.as_ref() {
-        "lock-cannot-run" => problem.hint(msg!("lock-export-hint")).hint(msg!("lock-ignore-hint")),
-        _ => problem,
-    };
-    let mut situation = observe_locked(&lock, &path, wishes.clone(), global, detail).map_err(with_hints)?;
+    let hints = vec![msg!("lock-export-hint"), msg!("lock-ignore-hint")];
+    let mut situation = observe_locked(&lock, &path, wishes.clone(), global, detail, hints)?;
     if let Some((file, needs)) =
         shortfall(&lock, &situation).filter(|_| wishes.project.requirements.is_empty())
     {
@@ -233,12 +232,8 @@ pub fn observe_bundle(bundle: &Bundle, wishes: &Wishes, global: &Global) -> Resu
         (wishes.clone(), bundle.folder.join(bundle::WHEELS).to_string_lossy().into_owned());
     (offline.sources.no_index, offline.sources.index_url) = (true, None);
     let global = Global { offline: true, ..global.clone() };
-    let with_hint = |problem: Problem| match problem.message.id.as_ref() {
-        "lock-cannot-run" => problem.hint(msg!("bundle-describe-hint")),
-        _ => problem,
-    };
-    let mut situation =
-        observe_locked(&lock, &lock_path, offline, &global, Detail::Usage).map_err(with_hint)?;
+    let hints = vec![msg!("bundle-describe-hint")];
+    let mut situation = observe_locked(&lock, &lock_path, offline, &global, Detail::Usage, hints)?;
     situation.settings.find_links = vec![wheels];
     if let Some((file, needs)) = shortfall(&lock, &situation) {
         ui::warn(msg!("bundle-behind", file = file.display(), needs = needs));

@@ -38,5 +38,5 @@ pub fn behind(chosen: &Project, folder: &Path, options: &Options) -> Option<Proj
 
 /// A few of these, for a warning. `None` if there are none.
 pub fn shown(unmet: Vec<Requirement>) -> Option<String> {
-    (!unmet.is_empty()).then(|| text::printable(&text::without_credentials(&some_of(unmet))))
+    (!unmet.is_empty()).then(|| some_of(unmet))
 }

@@ -160,7 +160,7 @@ impl Retries {
             self.best = Some((failed.len(), situation.attempt.clone()));
         }
         let packages = text::list(failed.iter().map(|failed| &failed.package));
-        let why = msg!("retry-import-failed", packages = packages, error = text::printable(&failed[0].error));
+        let why = msg!("retry-import-failed", packages = packages, error = failed[0].error);
         let is_best = self.best.as_ref().is_some_and(|(_, attempt)| *attempt == situation.attempt);
         self.next_date(situation, choice, &why).or_else(|| if is_best { None } else { self.back_to_best() })
     }

@@ -4,6 +4,7 @@
 pub mod chart;
 pub mod diagnosis;
 mod progress;
+pub mod safe;
 pub mod table;
 
 use std::fmt::Display;
@@ -17,10 +18,11 @@ use serde::Serialize;
 use torchup_core::message::Message;
 use torchup_core::msg;
 use torchup_core::problem::{Exit, Problem, Result};
-use torchup_core::text::printable;
+use torchup_core::text::with_invisibles_shown;
 
 use crate::options::Global;
 pub use progress::Progress;
+pub use safe::styled;
 
 pub const SCHEMA_VERSION: u32 = 1;
 pub const BOLD: Style = Style::new().bold();
@@ -53,10 +55,6 @@ pub fn is_verbose() -> bool {
     options().verbose > 0
 }
 
-pub fn styled(style: Style, text: impl Display) -> String {
-    format!("{style}{text}{style:#}")
-}
-
 /// Takes the outcome of a write to stdout. A reader that has gone is no error, and a full disk is.
 pub fn note_written(outcome: std::io::Result<()>) {
     if let Some(error) = outcome.err().filter(|error| error.kind() != ErrorKind::BrokenPipe) {
@@ -74,7 +72,14 @@ pub fn last_word(exit: Exit) -> Exit {
 /// A line of the result. With `--json`, stdout is kept for the one object.
 pub fn out(line: impl Display) {
     if !options().json && !SILENT.load(Ordering::Relaxed) {
-        progress::pause(|| note_written(writeln!(anstream::stdout(), "{line}")));
+        progress::pause(|| note_written(writeln!(anstream::stdout(), "{}", safe::for_terminal(line))));
+    }
+}
+
+/// A whole file that we made, such as an export, byte for byte. Whoever made it has left out the secrets.
+pub fn document(text: &str) {
+    if !options().json {
+        note_written(std::io::stdout().write_all(text.as_bytes()));
     }
 }
 
@@ -92,7 +97,7 @@ pub fn forget_warnings() {
 }
 
 fn err(line: impl Display) {
-    progress::pause(|| drop(writeln!(anstream::stderr(), "{line}")));
+    progress::pause(|| drop(writeln!(anstream::stderr(), "{}", safe::for_terminal(line))));
 }
 
 /// A line on stderr that `-q` hides.
@@ -104,6 +109,7 @@ pub fn note(line: impl Display) {
 
 /// A labelled line of the result: `Build    torch 2.14.1+cu126`.
 pub fn row(label: impl Display, text: impl Display) {
+    let text = safe::inline(&text.to_string());
     out(format_args!("{}{text}", styled(BOLD, table::pad(&format!("{label} "), LABEL_WIDTH))));
 }
 
@@ -122,8 +128,11 @@ pub fn warn(message: Message) {
 }
 
 pub fn show_problem(problem: &Problem) {
-    err(format_args!("{} {}", styled(BAD, msg!("label-error")), problem.message));
-    problem.details.iter().for_each(|detail| err(format_args!("  {}", printable(detail))));
+    let message = with_invisibles_shown(&problem.message.to_string());
+    err(format_args!("{} {message}", styled(BAD, msg!("label-error"))));
+    for detail in &problem.details {
+        err(format_args!("  {}", with_invisibles_shown(&safe::inline(detail))));
+    }
     problem.hints.iter().for_each(|hint| err(format_args!("  {} {hint}", styled(HINT, msg!("label-hint")))));
 }
 
@@ -137,7 +146,8 @@ pub fn confirm(question: Message) -> Result<()> {
     }
     let mut answer = String::new();
     progress::pause(|| {
-        let _ = write!(anstream::stderr(), "{question}\n{} ", styled(BOLD, msg!("confirm-prompt")));
+        let prompt = format!("{question}\n{} ", styled(BOLD, msg!("confirm-prompt")));
+        let _ = write!(anstream::stderr(), "{}", safe::for_terminal(prompt));
         let _ = std::io::stdin().read_line(&mut answer);
     });
     let agreed = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes" | "是");
@@ -162,25 +172,15 @@ pub struct Envelope<'a, T> {
     error: Option<ErrorJson<'a>>,
 }
 
-/// PowerShell and Python read a program's output in a legacy code page, which would garble a Chinese path.
-fn in_ascii(json: &str) -> String {
-    let spell = |unit| match u8::try_from(unit) {
-        Ok(byte @ ..0x80) => char::from(byte).to_string(),
-        _ => format!("\\u{unit:04x}"),
-    };
-    json.encode_utf16().map(spell).collect()
-}
-
 pub fn to_json<T: Serialize>(report: Option<&T>, problem: Option<&Problem>) -> String {
     let warnings = WARNINGS.lock().unwrap_or_else(PoisonError::into_inner).clone();
     let error = problem.map(|problem| ErrorJson { code: &problem.message.id, problem });
-    // Only a path that is not Unicode can fail here.
-    let json =
-        serde_json::to_string_pretty(&Envelope { schema_version: SCHEMA_VERSION, report, warnings, error })
-            .unwrap_or_else(|error| {
-                to_json::<()>(None, Some(&Problem::failed(msg!("io-failed", reason = error))))
-            });
-    if cfg!(windows) { in_ascii(&json) } else { json }
+    let envelope = Envelope { schema_version: SCHEMA_VERSION, report, warnings, error };
+    // Through text, since a direct conversion would add digits to an `f32`. Only a path that is not Unicode can fail.
+    match serde_json::to_string(&envelope).and_then(|json| serde_json::from_str(&json)) {
+        Ok(value) => safe::json_text(&format!("{:#}", safe::json(value))),
+        Err(error) => to_json::<()>(None, Some(&Problem::failed(msg!("io-failed", reason = error)))),
+    }
 }
 
 fn conclude<T: Serialize>(report: Option<&T>, problem: Option<&Problem>) -> Exit {

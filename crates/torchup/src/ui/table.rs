@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use super::safe;
+
 pub static IS_LEGACY_CONSOLE: LazyLock<bool> = LazyLock::new(torchup_host::system::console_widens_symbols);
 
 /// The symbols whose width depends on the font, and what stands for each.
@@ -30,12 +32,12 @@ const SYMBOLS: [(char, &str); 17] = [
 /// A cell as this console can keep it in line.
 pub fn drawable(cell: &str) -> String {
     let symbols = if *IS_LEGACY_CONSOLE { &SYMBOLS[..] } else { &[] };
-    symbols.iter().fold(cell.to_owned(), |cell, (symbol, plain)| cell.replace(*symbol, plain))
+    symbols.iter().fold(safe::inline(cell), |cell, (symbol, plain)| cell.replace(*symbol, plain))
 }
 
 /// Colour codes take no room.
 pub fn width(text: &str) -> usize {
-    anstream::adapter::strip_str(text).map(UnicodeWidthStr::width).sum()
+    safe::unstyled(&safe::inline(text)).width()
 }
 
 pub fn pad(text: &str, columns: usize) -> String {
@@ -44,8 +46,10 @@ pub fn pad(text: &str, columns: usize) -> String {
 
 /// Plain text, cut to fit.
 pub fn shorten(text: &str, columns: usize) -> String {
+    // Secrets go first, since the cut could leave a password without the rest of its URL.
+    let text = safe::inline(text);
     if text.width() <= columns {
-        return text.to_owned();
+        return text;
     }
     let mut used = 0;
     let fits = |character: &char| {
@@ -82,7 +86,7 @@ mod tests {
     #[test]
     fn chinese_takes_two_columns_and_colour_none() {
         assert_eq!(pad("显存", 6), "显存  ");
-        assert_eq!(width("\x1b[1mGPU\x1b[0m"), 3);
+        assert_eq!(width(&safe::styled(crate::ui::BOLD, "GPU")), 3);
         assert_eq!(shorten("训练一个模型", 8), "训练...");
     }
 }

@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 use torchup_core::hardware::Throttle;
 use torchup_core::machine::Memory;
 use torchup_core::msg;
-use torchup_core::text::{GIB, MIB, printable};
+use torchup_core::text::{GIB, MIB};
 
 use super::{Card, Screen};
 use crate::ui::table;
@@ -20,9 +20,9 @@ const PLAIN: Style = Style::new();
 const HOT_CELSIUS: u32 = 83;
 
 /// Cuts with one column's mark, since columns here are narrow. Every cell passes through here, and so
-/// through `printable`: no text of another user's reaches the terminal as anything but text.
+/// through `drawable`: no text of another user's reaches the terminal as anything but text.
 fn fit(text: &str, columns: usize) -> String {
-    let text = table::drawable(&printable(&text.chars().take(columns * 2 + 1).collect::<String>()));
+    let text = table::drawable(text).chars().take(columns * 2 + 1).collect::<String>();
     if table::width(&text) <= columns {
         return table::pad(&text, columns);
     }

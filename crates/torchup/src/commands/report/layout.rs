@@ -190,7 +190,7 @@ fn beyond_collect_env(report: &Report) -> Vec<String> {
 }
 
 fn plain(lines: &[String]) -> String {
-    let joined = anstream::adapter::strip_str(&lines.join("\n")).to_string();
+    let joined = crate::ui::safe::unstyled(&lines.join("\n"));
     text::join(joined.lines().map(printable), "\n").trim_end().to_owned()
 }
 

@@ -22,7 +22,8 @@ use torchup_core::problem::{Exit, Problem, Result};
 use torchup_host::driver::{Detail, Observation};
 use torchup_host::env::{activation, transaction};
 use torchup_host::lease::{self, Grant};
-use torchup_host::{fs, job, places, system};
+use torchup_host::report_file::ReportFile;
+use torchup_host::{job, places, system};
 
 use crate::flow::cards::{self, CardOptions, duration};
 use crate::flow::other_gpus;
@@ -198,27 +199,24 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         return Err(Problem::bad_input(msg!("run-no-json")));
     }
     let json_file = args.json_file.as_deref().map(|path| cluster::own_file(args, path));
-    // Should this run leave no report, an earlier one must not pass for it.
-    if let Some(path) = json_file.as_ref().filter(|path| path.is_file() && !path.starts_with("/dev")) {
-        fs::write(path, "").map_err(|error| Problem::bad_input(msg!("io-failed", reason = error)))?;
-    }
     if let Some(options) = &args.slurm {
+        json_file.as_deref().map(ReportFile::create).transpose()?;
         return cluster::submit(args, options);
     }
-    if let Some(path) = &json_file {
-        // A week's job must not end in "no such folder".
-        let opened = fs::OpenOptions::new().append(true).create(true).open(path);
-        opened.map_err(|error| Problem { exit: Exit::BadInput, ..error.into() })?;
-    }
+    let report_file = json_file.as_deref().map(ReportFile::create).transpose()?;
     let command = args.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let mut report = Report { command, ..Report::default() };
     let outcome = attempt(args, &mut report);
-    let exit = outcome.as_ref().map_or_else(ui::fail, |exit| *exit);
+    let mut exit = outcome.as_ref().map_or_else(ui::fail, |exit| *exit);
     report.exit_code = exit.code();
-    if let Some(path) = json_file
-        && let Err(error) = fs::write(path, ui::to_json(Some(&report), outcome.as_ref().err()) + "\n")
+    if let Some(file) = report_file
+        && let Err(problem) = file.write(&(ui::to_json(Some(&report), outcome.as_ref().err()) + "\n"))
     {
-        ui::show_problem(&error.into());
+        ui::show_problem(&problem);
+        // A job's own failure says more than ours.
+        if exit.code() == 0 {
+            exit = Exit::Failed;
+        }
     }
     if report.ended_by_ctrl_c {
         job::pass_on_interrupt();

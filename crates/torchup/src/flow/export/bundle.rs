@@ -65,7 +65,7 @@ impl Export {
         if !editable.is_empty() {
             ui::warn(msg!(
                 "bundle-editable",
-                names = text::printable(&text::list(editable.iter().copied().map(Package::line)))
+                names = text::list(editable.iter().copied().map(Package::line))
             ));
         }
         // Offline, the env itself is the only source.

@@ -37,7 +37,7 @@ impl Export {
             let unnamed =
                 packages.iter().filter(|package| package.name.is_empty()).copied().map(Package::line);
             if let Some(sources) = Some(text::list(unnamed)).filter(|list| !list.is_empty()) {
-                ui::warn(msg!("export-left-out", names = text::printable(&sources)));
+                ui::warn(msg!("export-left-out", names = sources));
             }
             return Ok(entries.clone());
         }

@@ -116,7 +116,6 @@ impl<'a> Installer<'a> {
         } else if !self.is_ours {
             let replaced = if displaced.is_empty() { "-".to_owned() } else { text::list(displaced) };
             let specs = text::list([order.specs(), self.plan.requirements.clone()].concat());
-            let specs = text::without_credentials(&specs);
             ui::confirm(msg!(
                 "confirm-foreign-conda",
                 path = path.display(),
@@ -257,7 +256,7 @@ impl<'a> Installer<'a> {
                 ui::warn(msg!(
                     "conda-python-failed",
                     python = order.python,
-                    reason = text::printable(&reason)
+                    reason = reason
                 ));
                 return Ok(None);
             }

@@ -275,7 +275,7 @@ impl<'a> Installer<'a> {
                         .or(problem.details.first());
                     ui::warn(msg!(
                         "later-own-code",
-                        reason = text::printable(reason.map_or("", |line| line.trim()))
+                        reason = reason.map_or("", |line| line.trim())
                     ));
                 }
                 Err(reason) => missing.push(Missing { package: later.shown.clone(), reason }),

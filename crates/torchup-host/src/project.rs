@@ -80,7 +80,7 @@ pub fn last_commit(folder: &Path, files: &[PathBuf]) -> Option<String> {
         "--",
     ]);
     let output = crate::process::run(git.args(files), std::time::Duration::from_secs(20)).ok()?;
-    let time = jiff::Timestamp::from_second(output.stdout.trim().parse().ok()?).ok()?;
+    let time = jiff::Timestamp::from_second(output.answer()?.trim().parse().ok()?).ok()?;
     Some(time.strftime("%Y-%m-%d").to_string())
 }
 

@@ -112,6 +112,14 @@ impl DriverFailure {
         if let Self::Call { code, .. } = self { Some(*code) } else { None }
     }
 
+    /// What is known of a value that was asked for in vain.
+    pub fn reading<T>(&self) -> Reading<T> {
+        match self {
+            Self::TimedOut => Reading::TimedOut,
+            _ => Reading::Failed(self.code().unwrap_or(reading::UNKNOWN_ERROR)),
+        }
+    }
+
     /// What libraries left on a machine with no card report: NVML's "driver not loaded",
     /// CUDA's "no device" and "stub library".
     fn fits_no_hardware(&self, interface: Interface) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::reading::UNKNOWN_ERROR;
 use super::{ComputeMode, Gpu, GpuProcess, Memory, Reading};
 use crate::text::MIB;
 use crate::version::DriverVersion;
@@ -21,8 +22,6 @@ pub const GPU_FIELDS: [&str; 11] = [
     "compute_cap",
 ];
 pub const PROCESS_FIELDS: [&str; 3] = ["gpu_uuid", "pid", "used_memory"];
-
-const UNKNOWN_ERROR: i32 = 999;
 
 fn reading<T: std::str::FromStr>(cell: Option<&&str>) -> Reading<T> {
     let Some(cell) = cell else { return Reading::Unsupported };
@@ -70,12 +69,22 @@ pub fn parse_gpus(csv: &str, fields: &[&str]) -> (Option<DriverVersion>, Vec<Gpu
     (driver, gpus)
 }
 
-pub fn parse_processes(csv: &str, uuid: &str) -> Vec<GpuProcess> {
-    let process = |row: HashMap<&str, &str>| {
+/// A row that cannot be read may be this card's, so it never leaves the list empty.
+pub fn parse_processes(csv: &str, uuid: &str) -> Reading<Vec<GpuProcess>> {
+    // Warnings are printed among the rows.
+    let is_cut_short =
+        |line: &str| line.starts_with("GPU-") && line.split(',').count() != PROCESS_FIELDS.len();
+    let mut if_none =
+        if csv.lines().any(is_cut_short) { Reading::Failed(UNKNOWN_ERROR) } else { Reading::Value(()) };
+    let mut processes = Vec::new();
+    for row in rows(csv, &PROCESS_FIELDS).filter(|row| row["gpu_uuid"] == uuid) {
         let memory = reading::<u64>(row.get("used_memory")).get().map(|mib| mib.saturating_mul(MIB));
-        Some(GpuProcess { pid: reading(row.get("pid")).get()?, memory, ..GpuProcess::default() })
-    };
-    rows(csv, &PROCESS_FIELDS).filter(|row| row["gpu_uuid"] == uuid).filter_map(process).collect()
+        match reading(row.get("pid")) {
+            Reading::Value(pid) => processes.push(GpuProcess { pid, memory, ..GpuProcess::default() }),
+            unknown => if_none = if_none.and_then(|()| unknown.map(drop)),
+        }
+    }
+    if processes.is_empty() { if_none.map(|()| processes) } else { Reading::Value(processes) }
 }
 
 #[cfg(test)]
@@ -92,5 +101,18 @@ mod tests {
         assert_eq!(gpus[0].memory.get().unwrap().used, 3 * MIB);
         assert_eq!((gpus[0].load, gpus[0].capability), (Reading::Unsupported, Reading::Unsupported));
         assert_eq!(gpus[0].compute_mode, Reading::Value(ComputeMode::Exclusive));
+    }
+
+    #[test]
+    fn a_row_that_cannot_be_read_is_not_an_idle_card() {
+        for (csv, expected) in [
+            ("", Reading::Value(0)),
+            ("WARNING: infoROM is corrupted\nGPU-b, 7, 100\n", Reading::Value(0)),
+            ("GPU-a, 7, [N/A]\nGPU-a, [N/A], 100\n", Reading::Value(1)),
+            ("GPU-a, [Insufficient Permissions], 100\n", Reading::Denied),
+            ("GPU-b, 7, 100\nGPU-a, 8", Reading::Failed(UNKNOWN_ERROR)),
+        ] {
+            assert_eq!(parse_processes(csv, "GPU-a").map(|processes| processes.len()), expected, "{csv}");
+        }
     }
 }

@@ -16,8 +16,9 @@ use crate::{config, process};
 
 fn as_conda_knows_it() -> Option<String> {
     let mut command = super::find()?.command("info");
-    let said = process::run(command.arg("--json").env("CONDA_CHANNELS", CONDA_FORGE), ASK_LIMIT).ok()?.stdout;
-    let info = json_in(&said);
+    let said =
+        process::run(command.arg("--json").env("CONDA_CHANNELS", CONDA_FORGE), ASK_LIMIT).ok()?.answer()?;
+    let info = json_in(&said)?;
     let mut urls =
         info["channels"].as_array()?.iter().filter_map(|url| url.as_str()?.strip_suffix("/noarch"));
     urls.find(|url| url.ends_with(CONDA_FORGE)).map(str::to_owned)

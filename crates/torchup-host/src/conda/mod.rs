@@ -119,13 +119,18 @@ impl Program {
         command
     }
 
+    /// What it says of its own settings.
+    fn info(&self) -> Result<serde_json::Value> {
+        let failure = msg!("conda-does-not-run", path = self.path.display());
+        let said = process::run(self.command("info").arg("--json"), ASK_LIMIT)?.or_fail(failure.clone())?;
+        json_in(&said).ok_or_else(|| Problem::failed(failure).detail(End::Unreadable.describe()))
+    }
+
     /// Where the env of this name is, or else where it must be made for `activate NAME` to find it.
     pub fn place_of(&self, name: &str) -> Result<PathBuf> {
         let mut folders: Vec<PathBuf> = Vec::new();
         if !self.is_private() {
-            let failure = msg!("conda-does-not-run", path = self.path.display());
-            let said = process::run(self.command("info").arg("--json"), ASK_LIMIT)?.or_fail(failure)?;
-            let info = json_in(&said);
+            let info = self.info()?;
             let listed = info["envs_dirs"].as_array().or(info["envs directories"].as_array());
             folders.extend(listed.into_iter().flatten().filter_map(|folder| Some(folder.as_str()?.into())));
             folders.extend(info["base environment"].as_str().map(|base| Path::new(base).join("envs")));
@@ -174,12 +179,16 @@ impl Conda {
         let (mut command, cache) = (self.solving("search", solve)?, self.storage.for_conda()?);
         cache.apply(&mut command);
         let output = process::run(command.args(["--json", name]), ASK_LIMIT)?;
-        let found = json_in(&output.stdout);
+        let found = json_in(&output.stdout).unwrap_or_default();
         // conda 26 adds `InChannels` to the name.
         if found["exception_name"].as_str().is_some_and(|name| name.starts_with("PackagesNotFound")) {
             return Ok(Vec::new());
         }
-        output.or_fail(msg!("conda-search-failed", name = name))?;
+        let failure = msg!("conda-search-failed", name = name);
+        output.or_fail(failure.clone())?;
+        if !found.is_object() {
+            return Err(Problem::failed(failure).detail(End::Unreadable.describe()));
+        }
         let mut listed =
             found[name].as_array().or(found["result"]["pkgs"].as_array()).cloned().unwrap_or_default();
         listed.sort_by_key(|package| std::cmp::Reverse(package["build_number"].as_u64()));
@@ -242,8 +251,8 @@ impl Conda {
 }
 
 /// Plugins and notices may print before the object.
-fn json_in(output: &str) -> serde_json::Value {
-    serde_json::from_str(&output[output.find('{').unwrap_or(0)..]).unwrap_or_default()
+fn json_in(output: &str) -> Option<serde_json::Value> {
+    serde_json::from_str(&output[output.find('{')?..]).ok()
 }
 
 /// What to type to activate a conda env, in a shell that may never have been set up for conda.

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use torchup_core::msg;
 use torchup_core::problem::Result;
 
 use super::{ASK_LIMIT, Conda, Program, Solve, json_in};
@@ -11,8 +10,7 @@ use crate::process;
 impl Program {
     /// By its own settings, in the order in which it tries them.
     pub fn package_folders(&self) -> Result<Vec<PathBuf>> {
-        let failure = msg!("conda-does-not-run", path = self.path.display());
-        let info = json_in(&process::run(self.command("info").arg("--json"), ASK_LIMIT)?.or_fail(failure)?);
+        let info = self.info()?;
         let listed = info["pkgs_dirs"].as_array().or(info["package cache"].as_array()).into_iter().flatten();
         Ok(listed.filter_map(|folder| folder.as_str().map(PathBuf::from)).collect())
     }
@@ -45,7 +43,7 @@ impl Conda {
         cache.apply(&mut command);
         let prefix = if is_env { root.to_owned() } else { scratch.path().join("env") };
         command.args(["--dry-run", "--json", "--yes", "--prefix"]).arg(prefix).args(specs);
-        let plan = json_in(&process::run(&mut command, ASK_LIMIT).ok()?.stdout);
+        let plan = json_in(&process::run(&mut command, ASK_LIMIT).ok()?.answer()?)?;
         Some(plan["actions"]["FETCH"].as_array()?.iter().filter_map(|package| package["size"].as_u64()).sum())
     }
 }

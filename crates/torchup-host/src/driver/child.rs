@@ -39,6 +39,15 @@ fn unusable(error: impl std::fmt::Display) -> DriverFailure {
     DriverFailure::Unusable(error.to_string())
 }
 
+/// For a child that gave no answer that can be read.
+pub(super) fn unanswered(end: End) -> DriverFailure {
+    if end == End::TimedOut {
+        DriverFailure::TimedOut
+    } else {
+        DriverFailure::Crashed(end.describe().to_string())
+    }
+}
+
 impl Child {
     pub fn start(task: &Task) -> Self {
         Self::start_by(task, Running::start)
@@ -72,20 +81,17 @@ impl Child {
             }
             run(&mut command)
         };
-        Self(start().map_err(unusable))
+        Self(start().map_err(|error| DriverFailure::Crashed(error.to_string())))
     }
 
     pub fn answer<T: DeserializeOwned>(&mut self, limit: Duration) -> Result<T, DriverFailure> {
         let running = self.0.as_mut().map_err(|failure| failure.clone())?;
         let deadline = Instant::now() + limit;
         loop {
-            match running.next_line(Some(deadline)) {
-                Ok(Line::Out(ref line)) if let Some((_, json)) = line.split_once(MARK) => {
-                    return serde_json::from_str(json).map_err(unusable)?;
-                }
-                Ok(_) if Instant::now() < deadline => {}
-                Ok(_) | Err(End::TimedOut) => return Err(DriverFailure::TimedOut),
-                Err(end) => return Err(DriverFailure::Crashed(end.describe().to_string())),
+            if let Line::Out(line) = running.next_line(Some(deadline)).map_err(unanswered)?
+                && let Some((_, json)) = line.split_once(MARK)
+            {
+                return serde_json::from_str(json).map_err(|_| unanswered(End::Unreadable))?;
             }
         }
     }

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use torchup_core::machine::visible::Visibility;
-use torchup_core::machine::{Driver, DriverFailure, Gpu, Interface, Machine, Reading};
+use torchup_core::machine::{Driver, DriverFailure, Gpu, Interface, Machine};
 use torchup_core::version::{DriverVersion, MajorMinor};
 
 use crate::{places, process, system};
@@ -50,6 +50,8 @@ struct Listing {
     version: Option<DriverVersion>,
     cuda: Option<MajorMinor>,
     gpus: Vec<Gpu>,
+    /// Why the last cards did not answer, if so.
+    cut_short: Option<DriverFailure>,
 }
 
 /// For each answer. Without persistence mode, waking a card takes a second or so.
@@ -60,20 +62,28 @@ pub fn time_limit() -> Duration {
 fn listing(mut child: Child) -> Result<Listing, DriverFailure> {
     let Header { version, cuda, count } = child.answer(time_limit())?;
     let mut gpus = Vec::new();
-    let mut stalled = false;
+    let mut cut_short: Option<DriverFailure> = None;
     for index in 0..count {
-        let answer = if stalled { Err(DriverFailure::TimedOut) } else { child.answer(time_limit()) };
-        gpus.push(match answer {
+        gpus.push(match cut_short.clone().map_or_else(|| child.answer(time_limit()), Err) {
             Ok(gpu) => gpu,
             Err(failure) if index == 0 => return Err(failure),
             // The cards that did answer stay usable.
-            Err(_) => {
-                stalled = true;
-                Gpu { index, uuid: Reading::TimedOut, memory: Reading::TimedOut, ..Gpu::default() }
+            Err(failure) => {
+                let failure = cut_short.insert(failure);
+                Gpu { index, uuid: failure.reading(), memory: failure.reading(), ..Gpu::default() }
             }
         });
     }
-    Ok(Listing { version, cuda, gpus })
+    Ok(Listing { version, cuda, gpus, cut_short })
+}
+
+/// libcuda knows no load. Where an interface that does know it gave no answer, the cards must not pass for idle.
+fn mark_usage_unknown(machine: &mut Machine) {
+    let mut failures = machine.driver.failures.iter().map(|(_, failure)| failure);
+    let Some(crash) = failures.find(|failure| matches!(failure, DriverFailure::Crashed(_))) else { return };
+    for gpu in &mut machine.gpus {
+        (gpu.load, gpu.processes) = (crash.reading(), crash.reading());
+    }
 }
 
 /// A look at the machine that has begun, so that other work can go on beside it.
@@ -102,7 +112,7 @@ impl Observation {
                 None => listing(Child::start(&Task::ListByCuda { all: true })),
             };
             match answer {
-                Ok(Listing { version, cuda, gpus }) => {
+                Ok(Listing { version, cuda, gpus, .. }) => {
                     machine.driver.version = version.or_else(|| machine.system.kernel_module.clone());
                     (machine.driver.cuda, machine.driver.answered, machine.gpus) =
                         (cuda, Some(interface), gpus);
@@ -116,6 +126,9 @@ impl Observation {
                     }
                 }
             }
+        }
+        if machine.driver.answered == Some(Interface::Cuda) {
+            mark_usage_unknown(&mut machine);
         }
         process::table::identify(&mut machine.gpus);
         if machine.gpus.is_empty() {
@@ -139,7 +152,8 @@ impl CudaStart {
 
     /// The cards that a CUDA program would see, in its order.
     pub fn finish(self) -> Result<Vec<Gpu>, DriverFailure> {
-        listing(self.0).map(|listing| listing.gpus)
+        let listing = listing(self.0)?;
+        listing.cut_short.map_or(Ok(listing.gpus), Err)
     }
 }
 
@@ -150,8 +164,12 @@ pub fn visibility(gpus: &[Gpu]) -> Visibility {
         visibility.devices = Some(String::new());
     }
     if visibility.is_ambiguous(gpus) {
-        let seen = CudaStart::begin().finish().unwrap_or_default();
-        visibility.listed_by_cuda = Some(seen.iter().filter_map(|gpu| gpu.uuid.value().cloned()).collect());
+        visibility.listed_by_cuda = match CudaStart::begin().finish() {
+            Ok(seen) => Some(seen.iter().filter_map(|gpu| gpu.uuid.value().cloned()).collect()),
+            // CUDA's own word that a program would get no card.
+            Err(DriverFailure::Call { .. }) => Some(Vec::new()),
+            Err(_) => None,
+        };
     }
     visibility
 }

@@ -6,17 +6,19 @@ use std::process::Command;
 use torchup_core::machine::{DriverFailure, Reading, smi};
 
 use super::Listing;
+use super::child::unanswered;
 use crate::places;
 use crate::process::{self, End};
 
 const INVALID_ARGUMENT: i32 = 2;
+const NOT_SUPPORTED: i32 = 3;
 
 fn query(program: &Path, what: &str, fields: &[&str]) -> Result<String, DriverFailure> {
     let option = format!("--query-{what}");
     let mut command = Command::new(program);
     command.args([&format!("{option}={}", fields.join(",")), "--format=csv,noheader,nounits"]);
     let output = process::run(&mut command, super::time_limit())
-        .map_err(|problem| DriverFailure::Unusable(problem.to_string()))?;
+        .map_err(|problem| DriverFailure::Crashed(problem.to_string()))?;
     match output.end {
         End::Exited(0) => Ok(output.stdout),
         End::Exited(code) => {
@@ -24,8 +26,7 @@ fn query(program: &Path, what: &str, fields: &[&str]) -> Result<String, DriverFa
                 output.stdout.lines().chain(output.stderr.lines()).next().unwrap_or_default().to_owned();
             Err(DriverFailure::Call { function: option, code, text })
         }
-        End::TimedOut => Err(DriverFailure::TimedOut),
-        end => Err(DriverFailure::Crashed(end.describe().to_string())),
+        end => Err(unanswered(end)),
     }
 }
 
@@ -40,13 +41,18 @@ pub(super) fn list() -> Result<Listing, DriverFailure> {
         answer => answer,
     }?;
     if gpus.is_empty() {
-        return Err(DriverFailure::Unusable(csv.lines().next().unwrap_or_default().to_owned()));
+        return Err(match csv.lines().next() {
+            Some(words) => DriverFailure::Unusable(words.to_owned()),
+            None => unanswered(End::Unreadable),
+        });
     }
-    let processes = query(&program, "compute-apps", &smi::PROCESS_FIELDS).ok();
+    let processes = query(&program, "compute-apps", &smi::PROCESS_FIELDS);
     for gpu in &mut gpus {
-        gpu.processes = Reading::from(
-            processes.as_deref().zip(gpu.uuid.value()).map(|(csv, uuid)| smi::parse_processes(csv, uuid)),
-        );
+        gpu.processes = match &processes {
+            Ok(csv) => gpu.uuid.clone().and_then(|uuid| smi::parse_processes(csv, &uuid)),
+            Err(DriverFailure::Call { code: INVALID_ARGUMENT | NOT_SUPPORTED, .. }) => Reading::Unsupported,
+            Err(failure) => failure.reading(),
+        };
     }
-    Ok(Listing { version, cuda: None, gpus })
+    Ok(Listing { version, cuda: None, gpus, cut_short: None })
 }

@@ -1,25 +1,33 @@
-//! Children: each has a deadline, and none outlives us.
+//! Children: each has a deadline, none outlives us, and what one prints is read to its end.
 
 pub mod family;
 pub mod interrupt;
+mod pipe;
 #[cfg(any(target_os = "macos", test))]
 pub(crate) mod startup;
 pub mod table;
 
 use std::collections::VecDeque;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, Write};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::RwLock;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use torchup_core::message::Message;
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 
+use pipe::Pipe;
+
 /// How often a wait looks for an interrupt, or for a child whose own children hold its pipes open.
 const TICK: Duration = Duration::from_millis(100);
-const LONGEST_LINE: u64 = 4 << 20;
+/// How long a pipe may stay open after the child has ended. A filter such as `tee` needs a moment to pass on the
+/// last lines, and a daemon that the child has started never lets go.
+const LINGER: Duration = Duration::from_secs(2);
+/// A longer line of an answer is an error. Half of one would pass for a whole.
+const LONGEST_ANSWER_LINE: usize = 256 << 20;
+/// A longer line of standard error is split.
+const LONGEST_ERROR_LINE: usize = 4 << 20;
 const KEPT_ERROR_LINES: usize = 200;
 
 /// Read-locked for as long as a child is being started.
@@ -37,6 +45,8 @@ pub enum End {
     Signalled(i32),
     TimedOut,
     Interrupted,
+    /// Its output or its exit status could not be read.
+    Unreadable,
 }
 
 impl End {
@@ -53,6 +63,7 @@ impl End {
             Self::Signalled(signal) => msg!("process-signalled", signal = signal_name(signal)),
             Self::TimedOut => msg!("process-timed-out"),
             Self::Interrupted => msg!("interrupted"),
+            Self::Unreadable => msg!("process-unreadable"),
         }
     }
 }
@@ -107,27 +118,20 @@ fn signal_name(signal: i32) -> String {
 /// end of the thread that started it.
 pub struct Running {
     child: Option<Child>,
-    lines: Receiver<Line>,
+    stdout: Pipe,
+    stderr: Pipe,
+    /// Read, and not yet handed out.
+    lines: VecDeque<Line>,
     last_errors: VecDeque<String>,
+    last_read: Instant,
+    /// How the child ended, and when that was seen.
+    ended: Option<(End, Instant)>,
     #[cfg(windows)]
     _leash: Option<crate::windows::job::Leash>,
 }
 
-fn forward(pipe: impl Read + Send + 'static, wrap: fn(String) -> Line, lines: SyncSender<Line>) {
-    std::thread::spawn(move || {
-        let (mut pipe, mut bytes) = (BufReader::new(pipe), Vec::new());
-        while pipe.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes).is_ok_and(|count| count > 0) {
-            let line = String::from_utf8_lossy(&bytes).trim_end_matches(['\n', '\r']).to_owned();
-            if lines.send(wrap(line)).is_err() {
-                break;
-            }
-            bytes.clear();
-        }
-    });
-}
-
 impl Running {
-    pub fn start(command: &mut Command) -> std::io::Result<Self> {
+    pub fn start(command: &mut Command) -> io::Result<Self> {
         Self::spawn(command, Stdio::null())
     }
 
@@ -142,7 +146,7 @@ impl Running {
         self.child.as_mut()?.stdin.take()
     }
 
-    pub fn spawn(command: &mut Command, stdin: Stdio) -> std::io::Result<Self> {
+    pub fn spawn(command: &mut Command, stdin: Stdio) -> io::Result<Self> {
         #[cfg(target_os = "linux")]
         // SAFETY: prctl is async-signal-safe, and the closure touches no memory.
         unsafe {
@@ -152,55 +156,87 @@ impl Running {
             });
         }
         let _starting = STARTING.read();
-        let mut child = command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let (sender, lines) = sync_channel(1024);
-        if let Some((stdout, stderr)) = child.stdout.take().zip(child.stderr.take()) {
-            forward(stdout, Line::Out, sender.clone());
-            forward(stderr, Line::Err, sender);
-        }
+        let ((stdout, stdout_writer), (stderr, stderr_writer)) = (Pipe::open()?, Pipe::open()?);
+        let spawned = command.stdin(stdin).stdout(stdout_writer).stderr(stderr_writer).spawn();
+        // The command holds the writing ends, and the pipes end only when every copy is closed.
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        let child = spawned?;
         Ok(Self {
             #[cfg(windows)]
             _leash: crate::windows::job::Leash::on(&child),
             child: Some(child),
-            lines,
+            stdout,
+            stderr,
+            lines: VecDeque::new(),
             last_errors: VecDeque::new(),
+            last_read: Instant::now(),
+            ended: None,
         })
     }
 
-    /// The next line, or how the child ended.
+    /// The next line, or how the child ended. Its exit is told only after every line that it wrote, and a timeout
+    /// only after the pipes were read once more with the deadline past.
     pub fn next_line(&mut self, deadline: Option<Instant>) -> Result<Line, End> {
         let mut pause = Duration::from_micros(100);
-        let mut ended = None;
         loop {
             if interrupt::was_requested() {
                 return Err(End::Interrupted);
             }
-            let left = deadline.map_or(TICK, |deadline| deadline.saturating_duration_since(Instant::now()));
-            let received = self.lines.recv_timeout(left.min(TICK));
-            if let Ok(line) = received {
+            if let Some(line) = self.lines.pop_front() {
                 if let Line::Err(text) = &line {
                     self.last_errors.push_back(text.clone());
                     self.last_errors.drain(..self.last_errors.len().saturating_sub(KEPT_ERROR_LINES));
                 }
-                return if left.is_zero() && matches!(line, Line::Err(_)) {
-                    Err(End::TimedOut)
-                } else {
-                    Ok(line)
-                };
+                return Ok(line);
             }
-            if let Some(end) = ended {
-                return Err(end);
+            let has_open_pipe = self.stdout.is_open() || self.stderr.is_open();
+            match self.ended {
+                Some((end, _)) if !has_open_pipe => return Err(end),
+                None if deadline.is_some_and(|deadline| self.last_read >= deadline) => {
+                    return Err(End::TimedOut);
+                }
+                _ => {}
             }
-            // One more round after the end, for what it wrote last.
-            ended = self.child.as_mut().and_then(|child| child.try_wait().ok()?).map(End::from);
-            if ended.is_none() && left.is_zero() {
-                return Err(End::TimedOut);
-            }
-            if ended.is_none() && received == Err(RecvTimeoutError::Disconnected) {
-                std::thread::sleep(pause);
+            let patience = match deadline {
+                Some(deadline) if self.ended.is_none() => deadline.saturating_duration_since(Instant::now()),
+                _ => TICK,
+            };
+            if !has_open_pipe {
+                std::thread::sleep(pause.min(patience));
                 pause = (pause * 2).min(TICK);
             }
+            if self.read(if has_open_pipe { patience.min(TICK) } else { Duration::ZERO }).is_err() {
+                self.stdout.close();
+                self.stderr.close();
+                self.ended = Some((End::Unreadable, Instant::now()));
+            }
         }
+    }
+
+    /// Waits for output, and queues the lines that the pipes hold.
+    fn read(&mut self, patience: Duration) -> io::Result<()> {
+        pipe::wait([&self.stdout, &self.stderr], patience)?;
+        self.last_read = Instant::now();
+        // Asked before the pipes are read: all that an ended child has written is in them.
+        if self.ended.is_none() {
+            let status = self.child.as_mut().ok_or(io::ErrorKind::NotFound)?.try_wait()?;
+            self.ended = status.map(|status| (End::from(status), Instant::now()));
+        }
+        let is_last_read = self.ended.is_some_and(|(_, when)| when.elapsed() >= LINGER);
+        let (mut answers, mut errors) = (self.stdout.read_lines()?, self.stderr.read_lines()?);
+        if self.stdout.unfinished_bytes() > LONGEST_ANSWER_LINE {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        if self.stderr.unfinished_bytes() > LONGEST_ERROR_LINE {
+            errors.extend(self.stderr.take_unfinished_line());
+        }
+        if is_last_read {
+            answers.extend(self.stdout.close());
+            errors.extend(self.stderr.close());
+        }
+        // Errors come first, so that those written before an answer are known when it arrives.
+        self.lines.extend(errors.into_iter().map(Line::Err).chain(answers.into_iter().map(Line::Out)));
+        Ok(())
     }
 
     /// The last lines of its standard error.
@@ -213,9 +249,6 @@ impl Running {
         let mut stdout = String::new();
         loop {
             match self.next_line(deadline) {
-                Ok(_) if deadline.is_some_and(|deadline| Instant::now() > deadline + TICK) => {
-                    return Output { end: End::TimedOut, stdout, stderr: self.errors() };
-                }
                 Ok(line) => {
                     on_line(&line);
                     if let Line::Out(text) = line {
@@ -256,12 +289,18 @@ impl Drop for Running {
 #[derive(Debug, Clone)]
 pub struct Output {
     pub end: End,
+    /// Whole only if the child has exited by itself. [`Self::answer`] and [`Self::or_fail`] see to that.
     pub stdout: String,
     /// Its last lines only.
     pub stderr: String,
 }
 
 impl Output {
+    /// The standard output of a child that succeeded.
+    pub fn answer(self) -> Option<String> {
+        self.end.is_success().then_some(self.stdout)
+    }
+
     /// The standard output; or `failure`, with the child's own words under it.
     pub fn or_fail(self, failure: Message) -> Result<String> {
         match self.end {
@@ -281,7 +320,7 @@ pub fn start_no_more() {
     std::mem::forget(cfg!(windows).then(|| STARTING.write()));
 }
 
-pub fn cannot_start(command: &Command, error: &std::io::Error) -> Problem {
+pub fn cannot_start(command: &Command, error: &io::Error) -> Problem {
     Problem::failed(msg!("process-cannot-start", program = command.get_program().display(), reason = error))
 }
 
@@ -308,5 +347,46 @@ mod tests {
         assert_eq!(shell("kill -SEGV $$", 30_000).end, End::Signalled(11));
         assert_eq!(shell("exec sleep 60", 50).end, End::TimedOut);
         assert_eq!(shell("while :; do echo more; done", 50).end, End::TimedOut);
+        assert_eq!(shell("while :; do echo more >&2; done", 50).end, End::TimedOut);
+        assert_eq!(shell("exec sleep 60 >&- 2>&-", 50).end, End::TimedOut);
+    }
+
+    #[test]
+    fn an_answer_arrives_whole() {
+        let numbers = torchup_core::text::join(1..=100_000, "\n");
+        let both = shell("seq 100000 >&2 & seq 100000; wait; printf unfinished", 120_000);
+        assert!(both.stderr.ends_with("\n100000"));
+        assert_eq!(both.answer(), Some(format!("{numbers}\nunfinished\n")));
+        let one_line = shell("head -c 5000000 /dev/zero", 120_000).answer().unwrap();
+        assert_eq!(one_line.find('\n'), Some(5_000_000));
+    }
+
+    #[test]
+    fn a_reader_that_comes_after_the_deadline_loses_nothing() {
+        let mut running = Running::start(Command::new("sh").args(["-c", "seq 3; echo last >&2"])).unwrap();
+        running.child.as_mut().unwrap().wait().unwrap();
+        let output = running.finish(Some(Duration::ZERO), |_| ());
+        assert_eq!((output.end, &*output.stdout, &*output.stderr), (End::Exited(0), "1\n2\n3\n", "last"));
+    }
+
+    #[test]
+    fn a_filter_that_outlives_the_child_is_heard_out() {
+        let script = "(while kill -0 $$; do sleep 0.01; done; sleep 0.2; echo late) & echo early";
+        assert_eq!(shell(script, 120_000).answer().unwrap(), "early\nlate\n");
+    }
+
+    #[test]
+    fn a_daemon_that_holds_the_pipes_is_not_waited_for() {
+        // Each ends once we close the pipes.
+        for daemon in ["while echo noise >&2; do :; done", "while sleep 0.5; do printf . >&2 || exit; done"] {
+            let running =
+                Running::start(Command::new("sh").arg("-c").arg(format!("({daemon}) & printf answer")));
+            assert_eq!(running.unwrap().finish(None, |_| ()).answer().unwrap(), "answer\n");
+        }
+    }
+
+    #[test]
+    fn the_output_of_a_child_that_failed_is_no_answer() {
+        assert_eq!(shell("echo half; kill -KILL $$", 30_000).answer(), None);
     }
 }

@@ -101,10 +101,10 @@ impl Probe {
         let deadline = Instant::now() + limit;
         loop {
             if let Line::Out(line) = self.0.next_line(Some(deadline))?
-                && let Some(event) =
-                    line.split_once(MARK).and_then(|(_, json)| serde_json::from_str(json).ok())
+                && let Some((_, json)) = line.split_once(MARK)
             {
-                return Ok(event);
+                // Were it passed over, the next event would be taken for this one.
+                return serde_json::from_str(json).map_err(|_| End::Unreadable);
             }
         }
     }

@@ -56,7 +56,10 @@ pub fn visit(
             said.extend((said.len() < 20).then(|| line.to_owned()));
         }
     }
-    let end = End::from(child.wait()?);
+    let mut end = End::from(child.wait()?);
+    if end.is_success() && !every_task_answered(&answers) {
+        end = End::Unreadable;
+    }
     let nodes: Option<Vec<Node>> = answers.values().map(|json| serde_json::from_str(json).ok()).collect();
     // A node that did not answer must not pass for a sound one.
     let Some(mut nodes) = nodes.filter(|nodes| end.is_success() && !nodes.is_empty()) else {
@@ -75,6 +78,12 @@ pub fn visit(
         is_same
     });
     Ok(nodes)
+}
+
+/// Each answer is filed under `RANK/TASKS`.
+fn every_task_answered(answers: &BTreeMap<String, String>) -> bool {
+    let tasks = |key: &String| key.split_once('/')?.1.parse::<usize>().ok();
+    answers.keys().all(|key| tasks(key).is_some_and(|tasks| tasks <= answers.len()))
 }
 
 pub fn node_name() -> String {
@@ -103,7 +112,7 @@ pub fn serve_hidden(arguments: &[OsString]) -> Option<bool> {
     let [_, first, rest @ ..] = arguments else { return None };
     let answer = || {
         let json: Vec<char> = serde_json::to_string(&this_node(rest)?)?.chars().collect();
-        let task = number("SLURM_PROCID");
+        let task = format!("{}/{}", rank(), number("SLURM_STEP_NUM_TASKS"));
         let line = |chunk: &[char]| format!("{MARK}{task} {}\n", String::from_iter(chunk));
         json.chunks(CHUNK_CHARACTERS)
             .try_for_each(|chunk| std::io::stdout().write_all(line(chunk).as_bytes()))
@@ -123,8 +132,7 @@ pub fn rank() -> u64 {
 /// Slurm's name for a node need not be one that resolves, so its address is asked for.
 fn first_node() -> Option<String> {
     let scontrol = |what: &str, of: &str| {
-        let output = process::run(Command::new("scontrol").args(["show", what, of]), SCONTROL_LIMIT).ok()?;
-        output.end.is_success().then_some(output.stdout)
+        process::run(Command::new("scontrol").args(["show", what, of]), SCONTROL_LIMIT).ok()?.answer()
     };
     let list = places::variable("SLURM_STEP_NODELIST")?;
     let name = match list.split(',').next().filter(|first| !first.contains('[')) {
@@ -158,4 +166,16 @@ pub fn task() -> Result<Task> {
         rank: rank(),
         rank_on_node: number("SLURM_LOCALID"),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_whose_answer_is_lost_is_missed() {
+        let from = |tasks: &[&str]| tasks.iter().map(|task| ((*task).to_owned(), String::new())).collect();
+        assert!(every_task_answered(&from(&["0/2", "1/2"])));
+        assert!(!every_task_answered(&from(&["0/3", "2/3"])));
+    }
 }

@@ -89,7 +89,7 @@ fn module_field(name: &str) -> Option<String> {
     ["nvidia", "nvidia-current"].into_iter().find_map(|module| {
         let output =
             process::run(Command::new(&program).args(["-F", name, module]), driver::time_limit()).ok()?;
-        Some(output.stdout.trim().to_owned()).filter(|value| output.end.is_success() && !value.is_empty())
+        Some(output.answer()?.trim().to_owned()).filter(|value| !value.is_empty())
     })
 }
 

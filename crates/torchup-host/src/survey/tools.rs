@@ -43,10 +43,11 @@ pub fn ask_torch(env: &Env) -> TorchFacts {
         Ok(probe) => probe,
         Err(problem) => return TorchFacts { errors: vec![problem.to_string()], ..facts },
     };
+    let mut has_answered = false;
     loop {
         match probe.next_event(IMPORT_LIMIT) {
-            Ok(more) => facts = more,
-            Err(end) if end.is_success() => return facts,
+            Ok(more) => (facts, has_answered) = (more, true),
+            Err(end) if end.is_success() && has_answered => return facts,
             Err(end) => {
                 facts.errors.extend(probe.errors().lines().last().map(str::to_owned));
                 facts.errors.push(end.describe().to_string());

@@ -56,8 +56,7 @@ pub(crate) fn on_path(env: Option<&Env>, name: &OsStr) -> Option<PathBuf> {
 }
 
 fn output_of(program: &Path, arguments: &[&str]) -> Option<String> {
-    let output = process::run(Command::new(program).args(arguments).env("LC_ALL", "C"), ASK_LIMIT).ok()?;
-    output.end.is_success().then_some(output.stdout)
+    process::run(Command::new(program).args(arguments).env("LC_ALL", "C"), ASK_LIMIT).ok()?.answer()
 }
 
 pub fn program(home: &Path, name: &str) -> PathBuf {

@@ -36,6 +36,7 @@ stored-newer-hint = a newer torchup wrote it: upgrade torchup
 process-cannot-start = cannot start { $program }: { $reason }
 process-exited = it exited with code { $code }
 process-signalled = it was ended by signal { $signal }
+process-unreadable = its answer could not be read
 process-timed-out = it did not finish in time
 hint-doctor = `torchup doctor` names the root cause
 hint-setup = `torchup setup` makes an env for this project

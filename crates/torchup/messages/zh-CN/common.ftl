@@ -36,6 +36,7 @@ stored-newer-hint = 它由更新的 torchup 写入：请升级 torchup
 process-cannot-start = 无法启动 { $program }：{ $reason }
 process-exited = 进程以退出码 { $code } 结束
 process-signalled = 进程被信号 { $signal } 终止
+process-unreadable = 无法读取该进程的应答
 process-timed-out = 进程未在时限内结束
 hint-doctor = 运行 `torchup doctor` 可查明根本原因
 hint-setup = 运行 `torchup setup` 可为本项目创建环境

@@ -44,6 +44,33 @@ fn only_idle_cards_are_printed_and_the_holders_are_named() {
 }
 
 #[test]
+fn a_card_whose_use_was_not_told_is_never_picked() {
+    let unreadable = |sandbox: &Sandbox| {
+        let refused = sandbox.torchup(&["pick"]).run().exits(3).says("GPU 0: its state cannot be read");
+        assert_eq!(refused.stdout, "");
+    };
+    // libcuda still lists the card, and knows nothing of its use.
+    unreadable(&Sandbox::with_driver(&Scenario::idle(1).with_fault("nvmlInit_v2", Fault::Crash)));
+
+    let sandbox = Sandbox::with_driver(&Scenario::idle(1).with_fault("nvmlInit_v2", Fault::Code(12)));
+    sandbox.add_program("nvidia-smi", "true");
+    unreadable(&sandbox);
+    let list_processes_by = |script: &str| {
+        let card = "0, GPU-a, Tesla V100, 0:1B:00.0, 535.104.05, 16160, 3, 16157, 0, Default, 7.0";
+        sandbox.add_program(
+            "nvidia-smi",
+            &format!("case $1 in --query-gpu*) echo '{card}';; *) {script};; esac"),
+        );
+    };
+    for script in ["kill -KILL $$", "exit 255", "printf 'GPU-a, 12'"] {
+        list_processes_by(script);
+        unreadable(&sandbox);
+    }
+    list_processes_by("true");
+    assert_eq!(picks(&mut sandbox.torchup(&["pick"])), "0");
+}
+
+#[test]
 fn a_pair_is_picked_by_its_link() {
     let mut scenario = Scenario::idle(4);
     scenario.cards[0].load = 90;

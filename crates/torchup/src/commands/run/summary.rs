@@ -56,7 +56,7 @@ pub fn exit_of(end: End) -> Exit {
     let code = match end {
         End::Exited(code) => code,
         End::Signalled(signal) => 128 + signal,
-        End::TimedOut | End::Interrupted => 1,
+        End::TimedOut | End::Interrupted | End::Unreadable => 1,
     };
     Exit::Code(code.try_into().unwrap_or(1))
 }

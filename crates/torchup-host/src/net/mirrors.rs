@@ -230,7 +230,7 @@ impl Mirrors {
         let probe: Probe<String> = Arc::new(move |url| {
             match torch_wheels(&client, url)? {
                 wheels if !wheels.is_empty() => {
-                    bytes.map_or(Ok(()), |bytes| sample(&client, &wheels, bytes))?
+                    bytes.map_or(Ok(()), |bytes| sample(&client, &wheels, bytes))?;
                 }
                 // An index need not have torch, but it loses to one that has.
                 _ => {

@@ -87,7 +87,7 @@ impl Key {
 
     pub fn parse(&self, given: &str) -> Result<Value, Message> {
         let not_one_of = |choices: &str| {
-            let value = text::printable(&text::without_credentials(given));
+            let value = given;
             msg!("value-not-one-of", value = value, choices = choices)
         };
         match (self.kind, given.trim()) {

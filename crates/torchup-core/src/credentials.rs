@@ -5,14 +5,26 @@ use std::sync::LazyLock;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 
-const SECRET_NAMES: [&str; 10] = ["key", "sig", "sign", "auth", "jwt", "pwd", "pass", "code", "sas", "ticket"];
-const SECRET_PARTS: [&str; 10] =
-    ["token", "secret", "passw", "signature", "credential", "authoriz", "apikey", "accesskey", "authkey", "hmac"];
+const SECRET_NAMES: [&str; 10] =
+    ["key", "sig", "sign", "auth", "jwt", "pwd", "pass", "code", "sas", "ticket"];
+const SECRET_PARTS: [&str; 10] = [
+    "token",
+    "secret",
+    "passw",
+    "signature",
+    "credential",
+    "authoriz",
+    "apikey",
+    "accesskey",
+    "authkey",
+    "hmac",
+];
 
 /// A name with a top-level domain, an address, or `localhost`, up to the end of an authority.
 static PLAIN_HOST: LazyLock<Regex> = LazyLock::new(|| {
     let host = r"(?:[\w-]+\.)+[a-zA-Z]{2,}|\d+(?:\.\d+){3}|\[[0-9a-fA-F:]+\]|localhost|\$\{\w+\}";
-    Regex::new(&format!(r"(?-u)^(?:{host})(?::\d+)?(?:[/?#]|[`'\x22),.:;>]*(?:\s|$))")).expect("a fixed pattern")
+    Regex::new(&format!(r"(?-u)^(?:{host})(?::\d+)?(?:[/?#]|[`'\x22),.:;>]*(?:\s|$))"))
+        .expect("a fixed pattern")
 });
 
 /// `${NAME}` stands for a secret, and is none itself.
@@ -83,6 +95,12 @@ pub fn without_secret_login(text: &str) -> String {
         let is_public = is_variable(password) || login == "git" && scheme.ends_with("ssh");
         if is_public { None } else { Some(end) }
     })
+}
+
+/// Whether a program would take a part of this URL's password for its host or its path.
+pub fn has_unescaped_login(url: &str) -> bool {
+    let Some((_, rest)) = url.split_once("://") else { return false };
+    end_of_pasted_login(rest).is_some_and(|end| rest[..end].contains(['/', '?', '#']))
 }
 
 /// Removes `?token=...` and its like from every URL in the text.
@@ -172,7 +190,10 @@ mod tests {
 
     #[test]
     fn a_login_goes_however_it_is_written() {
-        for login in ["me:a/b", "me:/b", "me:12/b", "me:a@b", "me:a@b/c", "me:a#b", "me:a?b", "me:a%b", "me:a b", "ab", "a/b+c="] {
+        for login in [
+            "me:a/b", "me:/b", "me:12/b", "me:a@b", "me:a@b/c", "me:a#b", "me:a?b", "me:a%b", "me:a b", "ab",
+            "a/b+c=",
+        ] {
             for host in ["h.test", "127.0.0.1:1", "[::1]:8", "localhost"] {
                 let text = format!("see `https://{login}@{host}/a@v1`, or me@mail.test");
                 assert_eq!(without_credentials(&text), format!("see `https://{host}/a@v1`, or me@mail.test"));

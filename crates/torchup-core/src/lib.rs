@@ -30,6 +30,7 @@ pub mod redact;
 pub mod requirement;
 pub mod select;
 pub mod shell;
+pub mod source_url;
 pub mod space;
 pub mod target;
 pub mod text;

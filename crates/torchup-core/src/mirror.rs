@@ -106,7 +106,7 @@ pub fn allowed(words: &[String], known: &[Mirror]) -> Result<Allowed> {
             None => {
                 let listed = known.iter().filter(|mirror| !mirror.is_default());
                 let names = listed.map(|mirror| mirror.name.as_str()).chain([AUTO, DEFAULT, "none"]);
-                let name = text::printable(&text::without_credentials(word));
+                let name = word;
                 Err(Problem::bad_input(msg!("mirror-unknown", name = name))
                     .hint(msg!("mirror-unknown-hint", names = text::list(names))))
             }

@@ -10,6 +10,7 @@ use regex::Regex;
 
 use crate::machine::Platform;
 use crate::python::PythonVersion;
+use crate::source_url::{SourceUrl, UrlVariables};
 use crate::version::{VersionSpecifier, show_specifiers};
 
 /// A package name as PEP 503 compares it.
@@ -46,8 +47,15 @@ fn is_too_intricate(marker: &str) -> bool {
     tests > MOST_TESTS || tests > MOST_OPEN_TESTS && open() > MOST_OPEN_TESTS
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Requirement(pep508_rs::Requirement<url::Url>);
+/// Its `Display` is the line that an installer reads, with the real URL.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Requirement(pep508_rs::Requirement<url::Url>, Option<SourceUrl>);
+
+impl fmt::Debug for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write(f, self.url().map(ToString::to_string).as_deref())
+    }
+}
 
 /// What environment markers are evaluated against.
 pub struct Markers(MarkerEnvironment);
@@ -97,11 +105,29 @@ impl Requirement {
         }
     }
 
-    pub fn url(&self) -> Option<&str> {
-        match &self.0.version_or_url {
-            Some(VersionOrUrl::Url(url)) => Some(url.as_str()),
+    pub fn url(&self) -> Option<&SourceUrl> {
+        self.1.as_ref()
+    }
+
+    /// Has its URL show these variables, and not their values.
+    pub fn with_variables(self, variables: &UrlVariables) -> Self {
+        let url = match &self.0.version_or_url {
+            Some(VersionOrUrl::Url(url)) => Some(SourceUrl::new(url.as_str(), variables)),
             _ => None,
+        };
+        Self(self.0, url)
+    }
+
+    fn write(&self, f: &mut fmt::Formatter<'_>, url: Option<&str>) -> fmt::Result {
+        f.write_str(self.name())?;
+        if !self.0.extras.is_empty() {
+            write!(f, "[{}]", self.extras().join(","))?;
         }
+        match url {
+            Some(url) => write!(f, " @ {url}")?,
+            None => f.write_str(&show_specifiers(self.specifiers()))?,
+        }
+        self.marker().map_or(Ok(()), |marker| write!(f, " ; {marker}"))
     }
 
     pub fn marker(&self) -> Option<String> {
@@ -151,22 +177,14 @@ impl FromStr for Requirement {
         }
         text.replace(char::is_whitespace, " ")
             .parse()
-            .map(Self)
+            .map(|parsed| Self(parsed, None).with_variables(&UrlVariables::default()))
             .map_err(|error: pep508_rs::Pep508Error<url::Url>| error.message.to_string())
     }
 }
 
 impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())?;
-        if !self.0.extras.is_empty() {
-            write!(f, "[{}]", self.extras().join(","))?;
-        }
-        match self.url() {
-            Some(url) => write!(f, " @ {url}")?,
-            None => f.write_str(&show_specifiers(self.specifiers()))?,
-        }
-        self.marker().map_or(Ok(()), |marker| write!(f, " ; {marker}"))
+        self.write(f, self.url().map(SourceUrl::expose))
     }
 }
 

@@ -14,8 +14,11 @@ pub struct ReportFile {
 }
 
 fn unwritable(path: &Path, exit: Exit, error: &io::Error) -> Problem {
-    Problem::new(exit, msg!("io-failed", reason = msg!("file-unwritable", path = path.display(), reason = error)))
-        .hint(msg!("run-json-file-hint"))
+    Problem::new(
+        exit,
+        msg!("io-failed", reason = msg!("file-unwritable", path = path.display(), reason = error)),
+    )
+    .hint(msg!("run-json-file-hint"))
 }
 
 /// A network disk reports a full quota only when the data reaches it.
@@ -35,7 +38,10 @@ impl ReportFile {
             || path.exists() && !path.is_file();
         let opened = if is_stream {
             // A device that takes nothing refuses even no bytes.
-            OpenOptions::new().append(true).open(path).and_then(|mut file| file.write(&[]).map(|_| Some(file)))
+            OpenOptions::new()
+                .append(true)
+                .open(path)
+                .and_then(|mut file| file.write(&[]).map(|_| Some(file)))
         } else {
             std::fs::write(path, "\n").and_then(|()| std::fs::write(path, "")).map(|()| None)
         };

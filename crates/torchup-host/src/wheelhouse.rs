@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use torchup_core::env::variant_in_version_py;
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
-use torchup_core::text::without_credentials;
 use torchup_core::wheel::{Wheel, wheels_on_page};
 
 use crate::net::Network;
@@ -52,11 +51,7 @@ pub fn list(location: &str, network: &Network) -> Result<Vec<Wheel>> {
         None if network.offline => Ok(Vec::new()),
         None => match network.client.page(location) {
             Ok(html) => Ok(wheels_on_page(&html.unwrap_or_default(), location)),
-            Err(reason) => Err(Problem::failed(msg!(
-                "links-unreachable",
-                url = without_credentials(location),
-                reason = reason
-            ))),
+            Err(reason) => Err(Problem::failed(msg!("links-unreachable", url = location, reason = reason))),
         },
     }
 }

@@ -29,9 +29,7 @@ pub fn problem(error: &Error) -> Problem {
         (_, None) => msg!("usage-no-value", argument = argument),
     };
     let mut problem = Problem::bad_input(msg!("usage-wrong", what = what));
-    problem
-        .details
-        .extend(std::error::Error::source(error).map(ToString::to_string));
+    problem.details.extend(std::error::Error::source(error).map(ToString::to_string));
     let similar = [ContextKind::SuggestedArg, ContextKind::SuggestedSubcommand, ContextKind::SuggestedValue];
     problem.hints.extend(
         similar.into_iter().find_map(context).map(|similar| msg!("usage-hint-similar", similar = similar)),

@@ -19,29 +19,6 @@ const CUDA_PATCHES: [(u32, u32, u32); 10] = [
 ];
 const CONTEXT: &str = "/context";
 
-/// A .dockerignore that also leaves out these paths from the project's folder.
-pub fn ignored(paths: &[String]) -> String {
-    let escape = |c: char| match c {
-        '*' | '?' | '[' | ']' | '\\' => format!("\\{c}"),
-        _ if c.is_control() => "?".to_owned(),
-        plain => plain.to_string(),
-    };
-    let pattern = |path: &String| format!("/{}\n", path.chars().map(escape).collect::<String>());
-    let own: String = paths.iter().filter(|path| *path != ".venv").map(pattern).collect();
-    format!(".venv\n.git\n**/__pycache__\n*-bundle\n*-bundle.tar\n{own}")
-}
-
-/// Whether a line of this .dockerignore covers the path, or a folder above it.
-pub fn is_ignored(path: &str, patterns: &str) -> bool {
-    let covers = |line: &str| {
-        let line = line.trim().trim_start_matches("./").trim_end_matches("/**").trim_end_matches("/*");
-        let pattern = regex::escape(&line.trim_matches('/').replace('\\', ""));
-        let pattern = pattern.replace(r"\*\*/", "(.*/)?").replace(r"\*", "[^/]*").replace(r"\?", "[^/]");
-        regex::Regex::new(&format!("^{pattern}(/|$)")).is_ok_and(|pattern| pattern.is_match(path))
-    };
-    patterns.lines().any(covers)
-}
-
 #[derive(Debug, Clone, Default)]
 pub struct Options {
     /// Take NVIDIA's devel image even if nothing must compile now.
@@ -49,6 +26,8 @@ pub struct Options {
     pub uv_version: &'static str,
     /// The project's folder as a URL that ends in `/`. Files under it are read from the build context.
     pub project_url: String,
+    /// What keeps secrets out is in `Dockerfile.dockerignore`, which Docker's legacy builder does not read.
+    pub needs_buildkit: bool,
 }
 
 fn devel_image(cuda: MajorMinor) -> String {
@@ -88,6 +67,21 @@ impl Frozen {
             _ => None,
         };
         let links = self.sources.links.iter().filter(is_outside).cloned();
+        links.chain(self.packages.iter().filter_map(of_package)).collect()
+    }
+
+    /// The files and folders of the project that the build installs from, as paths from its folder.
+    pub fn context_paths(&self, options: &Options) -> Vec<String> {
+        let within = |url: &String| {
+            let path = percent_encoding::percent_decode_str(url.strip_prefix(&options.project_url)?);
+            Some(path.decode_utf8_lossy().trim_end_matches('/').to_owned())
+        };
+        let of_package = |package: &Package| match &package.origin {
+            Origin::Archive { url, .. } => within(url),
+            Origin::Folder { path, .. } if !path.starts_with('/') => Some(path.clone()),
+            _ => None,
+        };
+        let links = self.sources.links.iter().filter_map(within);
         links.chain(self.packages.iter().filter_map(of_package)).collect()
     }
 
@@ -164,6 +158,9 @@ impl Frozen {
         let commands = format!("#   docker build -t {} .\n#   {}", self.image_name(), self.docker_run());
         let mut steps = vec![self.heading("dockerfile") + &commands];
         steps.extend(self.base(options));
+        if options.needs_buildkit {
+            steps.push(format!("# {}\nRUN --mount=type=tmpfs,target=/tmp true", msg!("dockerfile-buildkit")));
+        }
         steps.extend(layer(&format!("# {}\n", msg!("dockerfile-torch-layer")), &is_torch));
         steps.extend(layer("", &|package| !is_torch(package) && !is_local(package) && !is_late(package)));
         steps.extend(layer("", &|package| !is_torch(package) && !is_local(package) && is_late(package)));

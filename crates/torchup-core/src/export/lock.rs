@@ -91,9 +91,13 @@ pub enum ReadError {
     /// In the parser's own words.
     Malformed(String),
     CutShort,
-    Newer { format: i64 },
+    Newer {
+        format: i64,
+    },
     BadName(String),
-    NoHash { package: String },
+    NoHash {
+        package: String,
+    },
 }
 
 impl ReadError {

@@ -1,6 +1,7 @@
 //! An env as a list of exact packages, and that list in other tools' formats.
 
 pub mod dockerfile;
+pub mod dockerignore;
 pub mod lock;
 pub mod pyproject;
 #[cfg(test)]
@@ -13,10 +14,11 @@ use crate::machine::{Capability, Platform};
 use crate::project::{self, Project, Route};
 use crate::python::PythonVersion;
 use crate::requirement::{Markers, Requirement};
+use crate::source_url::UrlVariables;
 use crate::text::{self, without_credentials};
 use crate::version::{Variant, Version, without_label};
 
-/// Opens every file that we write whole, so that the next export may replace it without asking.
+/// Opens every file that we write whole.
 pub const MARK: &str = "# Written by `torchup export";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -214,6 +216,15 @@ impl Frozen {
             *url = relative_path(url, folder_url).unwrap_or(url.clone());
         }
         moved
+    }
+
+    /// An env records each URL with the values that its variables had then.
+    pub fn recognise_variables(&self, variables: &mut UrlVariables) {
+        for package in &self.packages {
+            if let Origin::Git { url, .. } | Origin::Archive { url, .. } = &package.origin {
+                variables.recognise(&package.name, url);
+            }
+        }
     }
 
     fn heading(&self, format: &str) -> String {

@@ -147,7 +147,7 @@ impl Frozen {
         {
             let name = format!("for-{}", route.package);
             set(table(uv, "sources")?, &route.package, InlineTable::from_iter([("index", &name)]));
-            set_index(uv, &name, &route.url, Some("explicit"))?;
+            set_index(uv, &name, route.url.expose(), Some("explicit"))?;
         }
         Ok(())
     }

@@ -183,15 +183,3 @@ fn only_a_plain_path_within_the_folder_becomes_relative() {
     assert_eq!(relative("file:///a%20b").as_deref(), Some("."));
     assert_eq!([relative("file:///a%20bc/x.whl"), relative("file:///a%20b/%24x.whl")], [None, None]);
 }
-
-proptest! {
-    #![proptest_config(crate::seeded(32))]
-
-    #[test]
-    fn a_folder_of_any_name_is_ignored_on_one_line(name in "[a-z!#*\\[\\n 环]{0,8}x") {
-        let file = dockerfile::ignored(std::slice::from_ref(&name));
-        prop_assert_eq!(file.lines().count(), dockerfile::ignored(&[]).lines().count() + 1);
-        prop_assert!(dockerfile::is_ignored(&format!("{name}/bin"), &file), "{}", file);
-        prop_assert!(!dockerfile::is_ignored("src", &file), "{}", file);
-    }
-}

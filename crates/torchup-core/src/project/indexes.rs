@@ -6,10 +6,11 @@ use super::reader::{Reader, joined};
 use super::toml_file::Node;
 use super::{PackageSource, Route, is_torch_index};
 use crate::catalog::FAMILY;
-use crate::credentials::with_named_login;
+use crate::credentials::{has_unescaped_login, with_named_login};
 use crate::msg;
 use crate::problem::Result;
 use crate::requirement::normalize;
+use crate::source_url::SourceUrl;
 
 const LOGIN_VARIABLES: [&str; 2] = ["UV_INDEX_", "POETRY_HTTP_BASIC_"];
 
@@ -35,6 +36,9 @@ impl Reader<'_> {
     /// With the login that variables give it.
     fn remote_url(&self, index: Node) -> Result<Option<String>> {
         let written = url_of(index).string()?;
+        if has_unescaped_login(written) {
+            return Err(url_of(index).malformed(msg!("url-login-unescaped")));
+        }
         let url = url::Url::parse(written).ok().filter(|url| url.scheme().starts_with("http"));
         Ok(url.map(String::from).map(|url| {
             let with_login = |prefix: &&str| {
@@ -49,13 +53,13 @@ impl Reader<'_> {
         self.add_source(source, url.text.origin(url.line()));
     }
 
-    pub(super) fn add_index(&mut self, index: Node, kind: fn(String) -> PackageSource) -> Result<()> {
+    pub(super) fn add_index(&mut self, index: Node, kind: fn(SourceUrl) -> PackageSource) -> Result<()> {
         if let Some(url) = self.remote_url(index)? {
-            self.add_at(kind(url), index);
+            self.add_at(kind(self.source_url(url)), index);
             return Ok(());
         }
         let path = local_path(index)?;
-        let source = kind(path.display().to_string());
+        let source = kind(self.source_url(path.display().to_string()));
         if matches!(source, PackageSource::Links(_)) && self.files.kind(&path).is_some() {
             self.add_at(source, index);
         }
@@ -70,7 +74,7 @@ impl Reader<'_> {
         }
         let local = url::Url::from_file_path(local_path(index)?).ok().map(String::from);
         let url = self.remote_url(index)?.or(local);
-        let url = url.ok_or_else(|| index.malformed(msg!("project-needs-string")))?;
+        let url = self.source_url(url.ok_or_else(|| index.malformed(msg!("project-needs-string")))?);
         let is_flat = index.get("format").as_str() == Some("flat");
         let marker = marker.map(str::to_owned);
         self.add_at(PackageSource::Route(Route { package, marker, url, is_flat }), index);

@@ -151,6 +151,7 @@ impl Reader<'_> {
         if value.name() == FREEZE_DEBRIS[0] {
             self.note(msg!("project-left-out", origin = origin, name = value.name()));
         } else {
+            let value = value.with_variables(&self.project.variables);
             self.project.requirements.push(Located { value, origin });
         }
         Ok(())
@@ -158,6 +159,7 @@ impl Reader<'_> {
 
     pub(super) fn add_constraint(&mut self, written: &str, text: &Text, line: usize) -> Result<()> {
         let value = parse(written.trim()).map_err(|reason| text.malformed(line, reason))?;
+        let value = value.with_variables(&self.project.variables);
         self.project.constraints.push(Located { value, origin: text.origin(line) });
         Ok(())
     }
@@ -174,11 +176,13 @@ impl Reader<'_> {
         let wheel = wheel_of(location);
         let name =
             name.or(egg.map(str::to_owned)).or(wheel.as_ref().map(|(name, _)| format!("{name}{extras}")));
-        let mut add = |written: String| self.add_requirement(&with_marker(&written, marker), text, line);
+        let add = |reader: &mut Self, written: String| {
+            reader.add_requirement(&with_marker(&written, marker), text, line)
+        };
 
         // Which build of torch is for us to choose, so its wheel only stands for a version.
         if let Some((name, version)) = wheel.as_ref().filter(|(name, _)| FAMILY.contains(&name.as_str())) {
-            return add(format!("{name}=={version}"));
+            return add(self, format!("{name}=={version}"));
         }
         if is_url(location) && !location.starts_with("file:") {
             let url = match location.strip_prefix("git+git@") {
@@ -189,10 +193,10 @@ impl Reader<'_> {
                     1,
                 ),
             };
-            let url = url::Url::parse(&url).map_err(|reason| text.malformed(line, reason))?;
+            let url = self.parse_url(&url, text, line)?;
             return match name {
-                Some(name) => add(format!("{name} @ {url}")),
-                None => self.add_tree(Place::Url(url.into()), extras, marker, false, (text, line)),
+                Some(name) => add(self, format!("{name} @ {}", url.expose())),
+                None => self.add_tree(Place::Url(url), extras, marker, false, (text, line)),
             };
         }
 
@@ -279,7 +283,7 @@ impl Tree {
     /// Its line in a requirements file. A path is a URL there, so that no name can pass for an option.
     pub fn line(&self, with_extras: bool) -> String {
         let location = match &self.place {
-            Place::Url(url) => url.clone(),
+            Place::Url(url) => url.expose().to_owned(),
             Place::Path(path) => url::Url::from_file_path(path).map(String::from).unwrap_or_default(),
         };
         let extras = Some(self.condition.extras()).filter(|extras| with_extras && !extras.is_empty());

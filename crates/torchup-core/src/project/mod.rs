@@ -30,6 +30,7 @@ use crate::credentials::restored;
 use crate::message::Message;
 use crate::problem::Problem;
 use crate::requirement::{Markers, Requirement};
+use crate::source_url::{SourceUrl, UrlVariables};
 use crate::version::{Operator, Variant, Version, VersionSpecifier, VersionSpecifiers};
 use crate::{msg, text};
 
@@ -67,21 +68,21 @@ pub struct Located<T> {
 
 impl<T: fmt::Display> fmt::Display for Located<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", text::without_credentials(&self.value.to_string()), self.origin)
+        write!(f, "{} ({})", self.value, self.origin)
     }
 }
 
 /// Somewhere that a project's file wants packages from.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum PackageSource {
-    Index(String),
+    Index(SourceUrl),
     /// As pip reads it: the best version on any index wins.
-    ExtraIndex(String),
+    ExtraIndex(SourceUrl),
     /// As uv reads it: a package that it has comes from nowhere else.
-    FirstIndex(String),
+    FirstIndex(SourceUrl),
     Route(Route),
     /// A page, or an absolute path.
-    Links(String),
+    Links(SourceUrl),
 }
 
 /// The one index that a package may come from. A namesake elsewhere is somebody else's code.
@@ -89,13 +90,13 @@ pub enum PackageSource {
 pub struct Route {
     pub package: String,
     pub marker: Option<String>,
-    pub url: String,
+    pub url: SourceUrl,
     /// A page of files, and not one for each package.
     pub is_flat: bool,
 }
 
 impl PackageSource {
-    pub fn location(&self) -> &str {
+    pub fn url(&self) -> &SourceUrl {
         let (Self::Index(location)
         | Self::ExtraIndex(location)
         | Self::FirstIndex(location)
@@ -109,7 +110,7 @@ impl PackageSource {
 pub enum Place {
     /// Absolute.
     Path(PathBuf),
-    Url(String),
+    Url(SourceUrl),
 }
 
 /// Source code to install, whose package's name only its build can tell.
@@ -153,6 +154,8 @@ pub struct Project {
     /// Packages whose build has just failed for want of torch. The files may not name them.
     pub found_to_need_torch: BTreeSet<String>,
     pub sources: Vec<Located<PackageSource>>,
+    /// Those that the files use in URLs. Their values are secrets.
+    pub variables: UrlVariables,
     /// Why the first file won. `None` with `-r`.
     pub chosen_because: Option<Message>,
     /// Dependency files that were found and not read.
@@ -220,34 +223,40 @@ impl Project {
         }
     }
 
-    /// The addresses that the files name, other than the PyTorch index, with their credentials.
-    pub fn urls(&self) -> impl Iterator<Item = &str> {
+    /// The addresses that the files name, other than the PyTorch index.
+    pub fn urls(&self) -> impl Iterator<Item = &SourceUrl> {
         let of_trees = self.trees.iter().filter_map(|tree| match &tree.value.place {
-            Place::Url(url) => Some(url.as_str()),
+            Place::Url(url) => Some(url),
             Place::Path(_) => None,
         });
         let needs = self.requirements.iter().chain(&self.constraints).chain(&self.overrides);
-        let urls = self.sources.iter().map(|source| source.value.location());
+        let urls = self.sources.iter().map(|source| source.value.url());
         urls.chain(needs.filter_map(|need| need.value.url())).chain(of_trees)
     }
 
     pub fn hosts(&self) -> BTreeSet<String> {
-        self.urls().filter_map(|url| Some(url::Url::parse(url).ok()?.host_str()?.to_owned())).collect()
+        self.urls()
+            .filter_map(|url| Some(url::Url::parse(url.expose()).ok()?.host_str()?.to_owned()))
+            .collect()
     }
 
     /// For a project that was read from an export. Takes from the file that the export was made of what
     /// an export leaves out: where the packages are, and the credentials.
     pub fn complete_from(&mut self, original: &Self) {
-        let known: Vec<String> = original.urls().map(str::to_owned).collect();
-        let public = |source: &Located<PackageSource>| text::without_credentials(source.value.location());
+        let known: Vec<String> = original.urls().map(|url| url.expose().to_owned()).collect();
+        self.variables.extend(&original.variables);
+        let public = |source: &Located<PackageSource>| text::without_credentials(source.value.url().expose());
         self.sources.retain(|own| original.sources.iter().all(|other| public(other) != public(own)));
         let is_main = |source: &Located<PackageSource>| matches!(source.value, PackageSource::Index(_));
         let has_main = self.sources.iter().any(is_main);
         self.sources.extend(original.sources.iter().filter(|source| !(has_main && is_main(source))).cloned());
         for Located { value: need, .. } in &mut self.requirements {
-            let whole = need.url().map(|url| need.to_string().replacen(url, &restored(url, &known), 1));
-            if let Some(Ok(whole)) = whole.map(|line| line.parse()) {
-                *need = whole;
+            let whole = need
+                .url()
+                .map(SourceUrl::expose)
+                .map(|url| need.to_string().replacen(url, &restored(url, &known), 1));
+            if let Some(Ok(whole)) = whole.map(|line| line.parse::<Requirement>()) {
+                *need = whole.with_variables(&self.variables);
             }
         }
     }
@@ -326,6 +335,7 @@ pub fn is_torch_index(url: &str) -> bool {
 
 /// An unreadable line, shown as it stands in the file.
 pub fn malformed(origin: &Origin, line: &str, reason: impl fmt::Display) -> Problem {
+    // Credentials go first, since the cut could leave them without their URL.
     let shown: String = text::printable(&text::without_credentials(line.trim())).chars().take(200).collect();
     Problem::bad_input(msg!("project-malformed", origin = origin, reason = reason))
         .detail(shown)

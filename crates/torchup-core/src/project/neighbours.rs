@@ -53,7 +53,7 @@ pub fn known_demands(need: &Requirement) -> Vec<Located<Requirement>> {
 pub fn is_compiled_against_torch(need: &Requirement) -> bool {
     let name = need.name();
     match need.url() {
-        Some(url) if url.contains(".whl") => false,
+        Some(url) if url.expose().contains(".whl") => false,
         Some(_) if COMPILED_FROM_GIT.contains(&name) => true,
         // mmcv 1 has no kernels: those were in mmcv-full.
         None if name == "mmcv" => !need

@@ -124,7 +124,7 @@ impl Project {
                     Place::Path(path) => {
                         text::printable(&path.file_name().unwrap_or_default().to_string_lossy())
                     }
-                    Place::Url(url) => text::without_credentials(url),
+                    Place::Url(url) => url.to_string(),
                 },
                 line: tree.line(!tree.dependencies_known),
                 name: None,

@@ -4,10 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Component, Path, PathBuf};
 
 use super::{Located, Origin, PackageSource, Project, is_torch_index, malformed, variant_of_index};
+use crate::credentials::has_unescaped_login;
 use crate::machine::Os;
 use crate::message::Message;
 use crate::problem::{Problem, Result};
 use crate::requirement::normalize;
+use crate::source_url::SourceUrl;
 use crate::version::VersionSpecifiers;
 use crate::{msg, text};
 
@@ -119,6 +121,19 @@ impl<'a> Reader<'a> {
         path.strip_prefix(self.root).unwrap_or(path).to_owned()
     }
 
+    pub fn source_url(&self, real: impl Into<String>) -> SourceUrl {
+        SourceUrl::new(real, &self.project.variables)
+    }
+
+    /// A remote URL, from a line whose variables are expanded.
+    pub fn parse_url(&self, real: &str, text: &Text, line: usize) -> Result<SourceUrl> {
+        match url::Url::parse(real) {
+            _ if has_unescaped_login(real) => Err(text.malformed(line, msg!("url-login-unescaped"))),
+            Ok(url) => Ok(self.source_url(url)),
+            Err(reason) => Err(text.malformed(line, reason)),
+        }
+    }
+
     pub fn is_file(&self, path: &Path) -> bool {
         self.files.kind(path) == Some(Kind::File)
     }
@@ -148,6 +163,7 @@ impl<'a> Reader<'a> {
             return refuse(msg!("project-too-many-files", depth = DEEPEST_INCLUDE, files = MOST_FILES));
         }
         let content = self.files.read(path)?;
+        self.project.variables.read(&content, |name| self.files.variable(name));
         let line_starts = [0].into_iter().chain(content.match_indices('\n').map(|(at, _)| at + 1)).collect();
         if !self.project.files.contains(&shown) {
             self.project.files.push(shown.clone());
@@ -193,12 +209,13 @@ impl<'a> Reader<'a> {
 
     /// The PyTorch index is never a source: it only tells which build the author used.
     pub fn add_source(&mut self, source: PackageSource, origin: Origin) {
-        if let Some(value) = variant_of_index(source.location())
+        if let Some(value) = variant_of_index(source.url().expose())
             && self.project.cuda_hint.as_ref().is_none_or(|hint| hint.value.cuda().is_none())
         {
             self.project.cuda_hint = Some(Located { value, origin: origin.clone() });
         }
-        if !is_torch_index(source.location()) && self.done.insert((PathBuf::new(), format!("{source:?}"))) {
+        let identity = format!("{source:?} {}", source.url().expose());
+        if !is_torch_index(source.url().expose()) && self.done.insert((PathBuf::new(), identity)) {
             self.project.sources.push(Located { value: source, origin });
         }
     }

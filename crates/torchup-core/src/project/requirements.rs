@@ -4,6 +4,7 @@ use super::reader::{Reader, Text, joined};
 use super::{Located, PackageSource, is_torch_index, variant_of_index};
 use crate::msg;
 use crate::problem::Result;
+use crate::source_url::UrlVariables;
 
 /// The options that pip takes in a file: long name, short name, and whether a value follows.
 const OPTIONS: [(&str, &str, bool); 22] = [
@@ -128,22 +129,6 @@ impl Reader<'_> {
         }
     }
 
-    fn expand_variables(&self, written: &str) -> String {
-        let mut parts = written.split("${");
-        let mut expanded = parts.next().unwrap_or_default().to_owned();
-        for part in parts {
-            let is_name = |name: &str| {
-                !name.is_empty() && name.chars().all(|c| matches!(c, 'A'..='Z' | '0'..='9' | '_'))
-            };
-            let named = part.split_once('}').filter(|(name, _)| is_name(name));
-            match named.and_then(|(name, rest)| Some((self.files.variable(name)?, rest))) {
-                Some((value, rest)) => expanded.extend([&value, rest]),
-                None => expanded.extend(["${", part]),
-            }
-        }
-        expanded
-    }
-
     pub(super) fn read_pip_line(
         &mut self,
         written: &str,
@@ -151,7 +136,9 @@ impl Reader<'_> {
         text: &Text,
         line: usize,
     ) -> Result<()> {
-        let written = self.expand_variables(written.trim());
+        // A URL that was continued over lines is whole only here.
+        self.project.variables.read(written, |name| self.files.variable(name));
+        let written = UrlVariables::expand(written.trim(), |name| self.files.variable(name));
         let starts_option = |&(at, _): &(usize, &str)| at == 0 || written[..at].ends_with([' ', '\t']);
         let split = written.match_indices('-').find(starts_option).map_or(written.len(), |(at, _)| at);
         let (item, rest) = written.split_at(split);
@@ -215,10 +202,10 @@ impl Reader<'_> {
     ) -> Result<()> {
         let origin = text.origin(line);
         let is_remote = value.starts_with("http://") || value.starts_with("https://");
-        let url = || url::Url::parse(value).map(String::from).map_err(|reason| text.malformed(line, reason));
+        let url = || self.parse_url(value, text, line);
         match option {
             "--requirement" | "--constraint" if is_remote => {
-                let url = crate::text::without_credentials(&url()?);
+                let url = url()?;
                 self.note(msg!("project-remote-include", origin = origin, url = url));
             }
             "--requirement" | "--constraint" => {
@@ -242,7 +229,7 @@ impl Reader<'_> {
                 if let path = joined(text.folder(), value.strip_prefix("file://").unwrap_or(value))
                     && self.files.kind(&path).is_some() =>
             {
-                self.add_source(PackageSource::Links(path.display().to_string()), origin);
+                self.add_source(PackageSource::Links(self.source_url(path.display().to_string())), origin);
             }
             // uv checks every hash that is given, and takes wheels first.
             "--require-hashes" | "--prefer-binary" => {}

@@ -377,7 +377,7 @@ fn a_package_is_tied_to_its_index_in_every_format() {
     let pipfile = "[[source]]\nname = 'pypi'\nurl = 'https://all.test/simple'\n\
                    [[source]]\nname = 'lab'\nurl = 'https://lab.test/simple'\n\
                    [packages]\nour_lib = { version = '*', index = 'lab' }\nsix = { index = 'pypi' }";
-    let url = "https://lab.test/simple".to_owned();
+    let url = SourceUrl::from("https://lab.test/simple");
     for (name, content, marker) in
         [("pyproject.toml", uv, Some("os_name == 'posix'")), ("Pipfile", pipfile, None)]
     {

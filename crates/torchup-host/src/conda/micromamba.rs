@@ -8,7 +8,6 @@ use torchup_core::conda::subdir;
 use torchup_core::machine::Platform;
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
-use torchup_core::text::without_credentials;
 
 use super::{Program, forge};
 use crate::download::{self, Failure, File, Pool};
@@ -101,7 +100,7 @@ impl From<InstallError> for Problem {
 }
 
 pub fn install(platform: Platform, network: &Network) -> Result<Program, InstallError> {
-    let (shown, expected) = (without_credentials(&url(platform, network)?), pinned(platform).1);
+    let (shown, expected) = (url(platform, network)?, pinned(platform).1);
     let path = path().ok_or_else(|| Problem::failed(msg!("config-no-home")))?;
     let (name, folder) = (format!("micromamba-{}.tar.bz2", pinned(platform).0), path.with_file_name(""));
     let file = File { name, urls: urls(platform, network)?, sha256: Some(expected.to_owned()), size: None };
@@ -109,8 +108,8 @@ pub fn install(platform: Platform, network: &Network) -> Result<Program, Install
         Failure::WrongHash(found) => InstallError::WrongHash { url: shown, found, expected },
         Failure::Refused(tries) | Failure::Stopped(tries) => {
             // Each line is an address and its reason.
-            let first = without_credentials(tries.lines().next().unwrap_or_default());
-            let reason = first.split_once(": ").map_or(first.as_str(), |(_, reason)| reason);
+            let first = tries.lines().next().unwrap_or_default();
+            let reason = first.split_once(": ").map_or(first, |(_, reason)| reason);
             let message = msg!("micromamba-unreachable", url = shown, reason = reason);
             Problem::failed(message).hint(msg!("conda-mirror-hint")).into()
         }

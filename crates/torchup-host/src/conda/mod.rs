@@ -217,7 +217,7 @@ impl Conda {
             let plain = last.split(['\u{8}', '\u{1b}']).next().unwrap_or_default();
             let news = torchup_core::text::join(plain.split_whitespace(), " ");
             if !news.is_empty() {
-                on_line(&without_credentials(&news));
+                on_line(&news);
             }
         });
         // mamba 1 explains a failed solve on its standard output.

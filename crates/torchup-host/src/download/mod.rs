@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
-use torchup_core::text::{printable, without_credentials};
+use torchup_core::text::printable;
 
 use crate::net::Network;
 use crate::net::http::Client;
@@ -103,9 +103,7 @@ impl From<std::io::Error> for Failure {
 impl Failure {
     pub fn problem(self, file: &File) -> Problem {
         let name = printable(&file.name);
-        let failed = |reason: String| {
-            Problem::failed(msg!("download-failed", name = name)).detail(without_credentials(&reason))
-        };
+        let failed = |reason: String| Problem::failed(msg!("download-failed", name = name)).detail(reason);
         match self {
             Self::Refused(reason) => failed(reason).hint(msg!("download-refused-hint")),
             Self::Stopped(reason) => failed(reason).hint(msg!("download-resume-hint")),

@@ -7,8 +7,10 @@ use std::process::Command;
 use serde::{Deserialize, Serialize};
 use torchup_core::catalog::FAMILY;
 use torchup_core::env::{Env, EnvKind};
-use torchup_core::problem::Result;
+use torchup_core::msg;
+use torchup_core::problem::{Problem, Result};
 use torchup_core::shell::Shell;
+use torchup_core::source_url::UrlVariables;
 use torchup_core::text;
 use torchup_core::wheel::Wheel;
 
@@ -50,6 +52,24 @@ fn program_folders(env: &Env) -> Vec<PathBuf> {
     }
     let within = [r"Library\mingw-w64\bin", r"Library\usr\bin", r"Library\bin", "Scripts", "bin"];
     [env.root.clone()].into_iter().chain(within.map(|folder| env.root.join(folder))).collect()
+}
+
+/// PATH has no way to quote its separator, so an env whose path holds one cannot be put on it.
+pub fn can_be_activated(env: &Env) -> bool {
+    env.kind == EnvKind::System || std::env::join_paths(program_folders(env)).is_ok()
+}
+
+/// Refuses a user's job that would find another Python than the env's. One that names a program of the env
+/// by its path needs no PATH.
+pub fn check_reaches(env: &Env, program: &Path) -> Result<()> {
+    let real = |folder: &Path| folder.canonicalize().ok();
+    let is_own = |folder: &Path| program_folders(env).iter().any(|own| real(own) == Some(folder.to_owned()));
+    if can_be_activated(env) || program.parent().and_then(real).is_some_and(|folder| is_own(&folder)) {
+        return Ok(());
+    }
+    let python = places::shell().quote(&env.interpreter.to_string_lossy());
+    Err(Problem::bad_input(msg!("env-not-on-path", path = env.root.display()))
+        .hint(msg!("env-not-on-path-hint", python = python)))
 }
 
 /// Gives a command the environment of a shell that has activated the env.
@@ -127,7 +147,12 @@ fn tell_pip(env: &Env, constraints_url: &str) -> Result<()> {
 }
 
 /// Holds the torch family still against later installs. `links` are where its wheels can be had.
-pub fn constrain(env: &Env, constraints: &[String], links: &[String]) -> Result<()> {
+pub fn constrain(
+    env: &Env,
+    constraints: &[String],
+    links: &[String],
+    variables: &UrlVariables,
+) -> Result<()> {
     let mut content = vec![
         format!("{CONSTRAINTS_MARK}{FORMAT}. pip and uv obey these in the activated env, so that no later"),
         "# install replaces torch. To move torch, run `torchup setup --torch VERSION` or `--upgrade`."
@@ -139,9 +164,9 @@ pub fn constrain(env: &Env, constraints: &[String], links: &[String]) -> Result<
         .iter()
         .filter_map(|link| Wheel::at_url(link))
         .filter(|wheel| FAMILY.contains(&wheel.name.as_str()) && !installed.contains_key(&wheel.name));
-    content.extend(
-        absent.map(|wheel| format!("{} @ {}", wheel.name, text::without_credentials(&wheel.location))),
-    );
+    content.extend(absent.map(|wheel| {
+        format!("{} @ {}", wheel.name, text::without_credentials(&variables.hide(&wheel.location)))
+    }));
     content.extend_from_slice(constraints);
     store::replace(&constraints_path(&env.root), content.join("\n") + "\n")?;
     let url = places::file_url(&constraints_path(&env.root));

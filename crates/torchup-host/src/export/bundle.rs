@@ -73,6 +73,27 @@ fn read_manifest(folder: &Path) -> Result<Option<Manifest>> {
     }
 }
 
+/// The files of the bundle in `folder` that somebody has changed or added, and that a new export could replace.
+pub fn edited_files(folder: &Path) -> Result<Vec<String>> {
+    let manifest = read_manifest(folder).map_err(|problem| problem.hint(msg!("export-output-hint")))?;
+    let Some(Manifest { files }) = manifest else { return Ok(Vec::new()) };
+    let mut edited = Vec::new();
+    for (name, hash) in &files {
+        if folder.join(name).is_file() && sha256_of(&folder.join(name))? != *hash {
+            edited.push(name.clone());
+        }
+    }
+    // An export that broke off leaves files that are ours and not yet listed.
+    if !folder.join(UNFINISHED).exists() {
+        let present = [WHEELS, "bin"].iter().flat_map(|within| places::entries(&folder.join(within)));
+        let present = present.chain([folder.join(PYTHON)]).filter(|path| path.is_file());
+        edited.extend(
+            present.map(|path| super::portable_path(&path, folder)).filter(|name| !files.contains_key(name)),
+        );
+    }
+    Ok(edited)
+}
+
 /// Takes the old file's place only when whole.
 fn write_whole(path: &Path, fill: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));

@@ -1,7 +1,9 @@
 //! What an env holds and where each package came from; and bundles on disk.
 
 pub mod bundle;
+pub mod context;
 pub mod repack;
+pub mod written;
 
 use std::path::{Path, PathBuf};
 

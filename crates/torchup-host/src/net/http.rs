@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use torchup_core::network::netrc_login;
-use torchup_core::text::{self, without_credentials};
+use torchup_core::text::{self};
 use ureq::tls::{ClientCert, PemItem, RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy, ProxyProtocol};
 use url::{Origin, Url};
@@ -176,8 +176,7 @@ impl Client {
                 let request = agent.get(url.as_str()).config().timeout_global(limit).build();
                 headers.fold(request, |request, (name, value)| request.header(name, value)).call()
             };
-            let inner =
-                self.agent(&url).and_then(call).map_err(|error| without_credentials(&error.to_string()))?;
+            let inner = self.agent(&url).and_then(call).map_err(|error| error.to_string())?;
             let response = Response { status: inner.status().as_u16(), url: url.to_string(), inner };
             match response.header("location").filter(|_| matches!(response.status, 301..=303 | 307 | 308)) {
                 Some(location) => url = url.join(location).map_err(|error| error.to_string())?,

@@ -307,10 +307,7 @@ impl Output {
             End::Exited(0) => Ok(self.stdout),
             End::Interrupted => Err(interrupt::problem()),
             _ if self.stderr.trim().is_empty() => Err(Problem::failed(failure).detail(self.end.describe())),
-            _ => {
-                Err(Problem::failed(failure)
-                    .detail(torchup_core::text::without_credentials(self.stderr.trim())))
-            }
+            _ => Err(Problem::failed(failure).detail(self.stderr.trim())),
         }
     }
 }

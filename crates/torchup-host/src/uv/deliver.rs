@@ -9,7 +9,6 @@ use serde_json::json;
 use torchup_core::env::Env;
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
-use torchup_core::text::without_credentials;
 
 use super::survey::Incoming;
 use super::{Changes, Install, Uv, direct, platform_name, settings};
@@ -75,7 +74,7 @@ impl Delivery<'_, '_> {
                         package.wheels.iter().for_each(|wheel| wheel.discard(self.folder));
                     }
                     if !self.relay.is_busy() && !line.starts_with("warning") {
-                        (self.on_line)(&without_credentials(&line));
+                        (self.on_line)(&line);
                     }
                 }
                 Ok(Line::Out(_)) | Err(End::TimedOut) => {}

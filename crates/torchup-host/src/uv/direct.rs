@@ -44,7 +44,7 @@ fn requirement(line: &str) -> Option<Requirement> {
 fn file_at(shown: &str, install: &Install) -> Option<File> {
     let plain = without_credentials(shown);
     let own = install.requirements.iter().find_map(|line| {
-        let url = requirement(line)?.url()?.to_owned();
+        let url = requirement(line)?.url()?.expose().to_owned();
         (without_credentials(&url) == plain).then_some((url, line.as_str()))
     });
     let (url, line) = own.unwrap_or((without_login(shown), ""));

@@ -17,12 +17,12 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(15);
 impl Settings {
     fn lists(&self, client: &Client, indexes: &[String], package: &str, file: &File) -> bool {
         let routes = self.routes.iter().filter(|route| route.package == package && !route.is_flat);
-        let mut indexes = routes.map(|route| &route.url).chain(indexes);
-        let is_beside = |other: &String| is_same_origin(other, &file.urls[0]);
+        let mut indexes = routes.map(|route| route.url.expose()).chain(indexes.iter().map(String::as_str));
+        let is_beside = |other: &str| is_same_origin(other, &file.urls[0]);
         if self.offline {
-            return indexes.any(is_beside) && !self.find_links.iter().any(is_beside);
+            return indexes.any(is_beside) && !self.find_links.iter().any(|links| is_beside(links));
         }
-        let wheels_on = |index: &String| {
+        let wheels_on = |index: &str| {
             let url = format!("{}/{package}/", index.trim_end_matches('/'));
             let page = client.page_within(&url, ANSWER_LIMIT).ok()??;
             Some(wheels_on_page(&page, &url)).filter(|wheels| !wheels.is_empty())

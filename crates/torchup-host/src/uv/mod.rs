@@ -222,7 +222,7 @@ impl Uv {
         let running = Running::start(command).map_err(|error| process::cannot_start(command, &error))?;
         let relay = |line: &Line| {
             if let Line::Err(text) = line {
-                on_line(&without_credentials(text));
+                on_line(text);
             }
         };
         running.finish(None, relay).or_fail(failure).map_err(|problem| {
@@ -257,7 +257,9 @@ impl Uv {
     fn page_for(&self, link: &str) -> Result<String> {
         let (name, page) = (format!("{}.html", &store::sha256(link)[..32]), torch_index::links_page([link]));
         let lasting = self.own_folder("links")?.join(&name);
-        if without_credentials(link) == link && store::replace(&lasting, &page).is_ok() {
+        if without_credentials(&self.settings.variables.hide(link)) == link
+            && store::replace(&lasting, &page).is_ok()
+        {
             return Ok(places::file_url(&lasting));
         }
         self.scratch_file(&name, &page)

@@ -29,7 +29,7 @@ fn pyproject(routes: &[Route]) -> Result<String> {
         let own = sources.entry(&route.package).or_insert(json!([]));
         own.as_array_mut().into_iter().for_each(|own| own.push(source.clone()));
         indexes.push(
-            json!({"name": name, "url": without_login(&route.url), "format": format, "explicit": true}),
+            json!({"name": name, "url": without_login(route.url.expose()), "format": format, "explicit": true}),
         );
     }
     let names: Vec<&String> = sources.keys().collect();
@@ -84,7 +84,7 @@ impl Uv {
         }
         command.args(FAMILY.iter().map(|name| format!("--no-sources-package={name}")));
         for (number, route) in routes.iter().enumerate() {
-            let Ok(url) = url::Url::parse(&route.url) else { continue };
+            let Ok(url) = url::Url::parse(route.url.expose()) else { continue };
             let login = [("USERNAME", url.username()), ("PASSWORD", url.password().unwrap_or_default())];
             for (part, value) in login.into_iter().filter(|(_, value)| !value.is_empty()) {
                 let value = percent_decode_str(value).decode_utf8_lossy();

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use torchup_core::credentials::with_named_login;
 use torchup_core::project::{Route, is_torch_index};
+use torchup_core::source_url::UrlVariables;
 use torchup_core::text;
 
 use super::Index;
@@ -29,6 +30,8 @@ pub struct Settings {
     /// The mirror that `index_url` names, and then those that may stand in for it.
     pub indexes: Vec<Index>,
     pub find_links: Vec<String>,
+    /// Those of the project. No file that stays may hold their values.
+    pub variables: UrlVariables,
     pub trusted_hosts: Vec<String>,
     pub certificates: Option<PathBuf>,
     pub client_certificate: Option<PathBuf>,
@@ -211,11 +214,13 @@ impl Settings {
     pub fn addresses(&self) -> Vec<String> {
         let of_uv = ["index", "index-url", "extra-index-url", "find-links"].into_iter().flat_map(uv_values);
         let ours = self.extra_index_urls.iter().chain(&self.first_index_urls);
-        let ours = ours.chain(self.routes.iter().map(|route| &route.url));
+        let routes = self.routes.iter().map(|route| route.url.expose().to_owned());
         of_uv
             .chain(indexes_in_variables())
             .chain(named_logins())
-            .chain(ours.chain(&self.find_links).chain(&self.index_url).cloned())
+            .chain(ours.cloned())
+            .chain(routes)
+            .chain(self.find_links.iter().chain(&self.index_url).cloned())
             .collect()
     }
 

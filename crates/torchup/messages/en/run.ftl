@@ -10,6 +10,8 @@ help-run--json-file = Write the report to this file, as one JSON object
 help-run--slurm = Run through srun with these options: '-p gpu --gres=gpu:2'
 help-run--slurm-task = Internal: this is one task of `run --slurm`
 run-no-json = `run` leaves stdout to the job: use `--json-file FILE` in place of `--json`
+env-not-on-path = the job would not run in { $path }: a folder with `:` in its path cannot be on PATH
+env-not-on-path-hint = name the interpreter, as in `torchup run -- { $python } train.py`, or rename the folder and run `torchup setup`
 run-json-file-hint = give `--json-file` a file in a folder that exists, is yours to write, and has room
 run-not-found = { $program }: command not found
 run-hint-python = to run a script, name its interpreter: `torchup run -- python { $script }`

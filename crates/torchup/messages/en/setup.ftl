@@ -55,4 +55,6 @@ setup-unchanged-unproven = Nothing to do: { $path } has torch { $torch }.
 setup-ready-word = Ready.
 setup-ready = { $word } Activate it with `{ $activate }`.
 setup-unproven = Installed, but not proven on a GPU: run `torchup verify` where one is free. Activate it with `{ $activate }`.
+setup-ready-by-path = { $word } It cannot be activated, since its path has a `:`, so call its interpreter directly.
+setup-unproven-by-path = Installed, but not proven on a GPU: run `torchup verify` where one is free. It cannot be activated, since its path has a `:`, so call its interpreter directly.
 setup-interpreter = Its interpreter is { $path }

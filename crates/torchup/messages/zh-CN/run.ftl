@@ -10,6 +10,8 @@ help-run--json-file = 把报告写成一个 JSON 对象，存入此文件
 help-run--slurm = 用这些选项通过 srun 运行：'-p gpu --gres=gpu:2'
 help-run--slurm-task = 内部使用：这是 `run --slurm` 的一个任务
 run-no-json = `run` 把标准输出留给任务：请用 `--json-file 文件` 代替 `--json`
+env-not-on-path = 任务不会在 { $path } 中运行：路径中含有 `:` 的文件夹无法加入 PATH
+env-not-on-path-hint = 请直接指定解释器，例如 `torchup run -- { $python } train.py`；或者重命名文件夹后运行 `torchup setup`
 run-json-file-hint = 请为 `--json-file` 指定一个文件，其所在文件夹须已存在、可写且有空间
 run-not-found = { $program }：找不到命令
 run-hint-python = 运行脚本时请写明解释器：`torchup run -- python { $script }`

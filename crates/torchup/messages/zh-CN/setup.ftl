@@ -46,4 +46,6 @@ setup-unchanged-unproven = 无需改动：{ $path } 中是 torch { $torch }。
 setup-ready-word = 就绪。
 setup-ready = { $word }用 `{ $activate }` 激活环境。
 setup-unproven = 已安装，但尚未在 GPU 上验证：请在有空闲显卡的机器上运行 `torchup verify`。用 `{ $activate }` 激活环境。
+setup-ready-by-path = { $word }路径中含有 `:`，环境无法激活，请直接调用它的解释器。
+setup-unproven-by-path = 已安装，但尚未在 GPU 上验证：请在有空闲显卡的机器上运行 `torchup verify`。路径中含有 `:`，环境无法激活，请直接调用它的解释器。
 setup-interpreter = 解释器位于 { $path }

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use torchup_core::config::{KEYS, Key, Kind, Value};
 use torchup_core::message::Message;
-use torchup_core::problem::{Exit, Problem, Result};
 use torchup_core::msg;
+use torchup_core::problem::{Exit, Problem, Result};
 use torchup_host::config::{self, Origin};
 use torchup_host::places;
 

@@ -6,15 +6,17 @@ use std::path::{Path, PathBuf};
 use clap::Subcommand;
 use schemars::JsonSchema;
 use serde::Serialize;
-use torchup_core::export::{Frozen, MARK, Origin, Package, dockerfile, lock};
+use torchup_core::export::{Frozen, Origin, Package, dockerfile, lock};
 use torchup_core::machine::Platform;
 use torchup_core::problem::{Exit, Problem, Result};
 use torchup_core::python::PythonVersion;
 use torchup_core::requirement::{is_in_name, normalize};
+use torchup_core::source_url::UrlVariables;
 use torchup_core::{credentials, msg, text};
 use torchup_host::export::bundle::{self, program};
-use torchup_host::export::portable_path;
-use torchup_host::{env, places, store, uv};
+use torchup_host::export::context::{self, Context};
+use torchup_host::export::written::{self, Output};
+use torchup_host::{places, store, uv};
 
 use crate::flow::export::Export;
 use crate::flow::export::bundle::Python;
@@ -95,18 +97,35 @@ fn command(words: &[&str], path: &Path) -> String {
     places::shell().command(words.iter().copied().chain([&*path.to_string_lossy()]))
 }
 
-/// A file that we did not write is replaced only with the user's leave.
 fn ask_before_replacing(path: &Path) -> Result<()> {
-    let text = if path.exists() { store::read_text(path, LARGEST_FILE)? } else { String::new() };
-    if let Err(newer @ lock::ReadError::Newer { .. }) = lock::Lock::read(&text) {
-        let problem = Problem::bad_input(msg!("lock-unreadable", path = path.display()));
-        return Err(problem.detail(newer.message()).hint(msg!("export-output-hint")));
-    }
-    if text.is_empty() || text.starts_with(MARK) {
-        return Ok(());
-    }
     let question = msg!("confirm-export-replace", path = places::for_display(path).display());
     ui::confirm(question).map_err(|problem| problem.hint(msg!("export-output-hint")))
+}
+
+/// Writes nothing until the user has agreed to lose each edit.
+fn write_all(outputs: &[Output]) -> Result<()> {
+    for output in outputs {
+        if output.would_lose_edits()? {
+            ask_before_replacing(&output.path)?;
+        }
+    }
+    outputs.iter().try_for_each(Output::write)
+}
+
+/// The text as it may leave this machine: with `${VARIABLE}` where the format expands it, and its checksum.
+fn finished(format: &Format, content: &str, variables: &UrlVariables) -> Result<String> {
+    let is_for_pip = matches!(format, Format::Requirements(_) | Format::Conda(_));
+    let content = if is_for_pip { variables.write_into(content) } else { content.to_owned() };
+    if let Some(name) = variables.first_revealed(&content) {
+        let problem = Problem::bad_input(msg!("export-would-reveal", variable = format!("${{{name}}}")));
+        let hint = if is_for_pip {
+            msg!("export-would-reveal-bundle-hint")
+        } else {
+            msg!("export-would-reveal-hint")
+        };
+        return Err(problem.hint(hint));
+    }
+    Ok(written::with_checksum(&content))
 }
 
 fn pyproject(export: &Export, frozen: &Frozen) -> Result<String> {
@@ -137,43 +156,53 @@ fn pyproject(export: &Export, frozen: &Frozen) -> Result<String> {
     Ok(if has_crlf { edited.replace('\n', "\r\n") } else { edited })
 }
 
-/// The envs and bundles in the project's folder, which an image does not want.
-fn bulk(export: &Export) -> Vec<String> {
-    let (folder, env) = (&export.situation.folder, export.env.iter().map(|env| env.root.clone()));
-    let is_bulk = |path: &PathBuf| env::at(path).is_some() || bundle::looks_like_one(path);
-    let all = places::entries(folder).into_iter().filter(is_bulk).chain(env);
-    let inside = all
-        .map(|path| portable_path(&path, folder))
-        .filter(|path| path != "." && Path::new(path).is_relative());
-    inside.collect::<BTreeSet<_>>().into_iter().collect()
-}
-
-fn dockerfile(export: &Export, devel: bool, is_written: bool) -> Result<String> {
+/// The text of the Dockerfile at `path`, and the file that guards its build context.
+fn dockerfile(export: &Export, devel: bool, path: Option<&Path>) -> Result<(String, Option<Output>)> {
     let (frozen, folder) = (export.for_pip()?, &export.situation.folder);
     if frozen.platform.os() != torchup_core::machine::Os::Linux {
         return Err(Problem::bad_input(msg!("export-docker-linux")).hint(msg!("export-docker-linux-hint")));
     }
     let project_url = format!("{}/", places::file_url(folder).trim_end_matches('/'));
-    let options = dockerfile::Options { devel, uv_version: uv::PINNED_VERSION, project_url };
+    let mut options =
+        dockerfile::Options { devel, uv_version: uv::PINNED_VERSION, project_url, needs_buildkit: false };
     let outside = frozen.outside_context(&options);
     if !outside.is_empty() {
         ui::warn(msg!("export-docker-outside", paths = text::list(outside)));
     }
-    let (ignored, mut bulk) = (folder.join(".dockerignore"), bulk(export));
-    if !ignored.exists() && is_written {
-        store::replace(&ignored, dockerfile::ignored(&bulk))?;
+    let (project, own) = (&export.situation.project, export.situation.own_project());
+    let context = Context {
+        folder,
+        env_root: export.env.as_ref().map(|env| env.root.as_path()),
+        needed: frozen.context_paths(&options),
+        dependency_files: &[&own.files[..], &own.passed_over, &project.files].concat(),
+    };
+    let ignore_file = path.map(|path| context.ignore_file(path)).transpose()?;
+    if let Some(ignore_file) = &ignore_file {
+        options.needs_buildkit = !context::is_shared(ignore_file);
     } else {
-        let patterns = store::read_text(&ignored, LARGEST_FILE).unwrap_or_default();
-        bulk.retain(|path| !dockerfile::is_ignored(path, &patterns));
+        let (secrets, bulk) = context.unguarded()?;
+        if !secrets.is_empty() {
+            return Err(Problem::bad_input(msg!("export-docker-secrets", paths = text::list(secrets)))
+                .hint(msg!("export-docker-secrets-hint")));
+        }
         if !bulk.is_empty() {
             ui::warn(msg!("export-docker-ignore", paths = text::list(bulk)));
         }
     }
-    Ok(frozen.dockerfile(&options))
+    Ok((frozen.dockerfile(&options), ignore_file))
 }
 
 fn bundle(export: &Export, output: &Path, python: Python) -> Result<Vec<String>> {
     let is_archive = bundle::is_archive(output);
+    let edited = if is_archive { Vec::new() } else { bundle::edited_files(output)? };
+    if !edited.is_empty() {
+        let question = msg!(
+            "confirm-bundle-edited",
+            path = places::for_display(output).display(),
+            files = text::list(edited)
+        );
+        ui::confirm(question).map_err(|problem| problem.hint(msg!("export-output-hint")))?;
+    }
     let size = export.bundle(output, is_archive, python)?;
     ui::row(msg!("label-size"), text::size(size));
     let (shell, name) = (places::shell(), places::file_name(output));
@@ -193,9 +222,7 @@ fn check_output(format: &Format, output: &Path) -> Result<()> {
         _ if output.exists() && !output.is_file() && !output.is_dir() => {
             Err(Problem::bad_input(msg!("export-not-a-file", path = output.display())))
         }
-        Format::Bundle { .. } if output.is_file() => {
-            ui::confirm(msg!("confirm-export-replace", path = output.display()))
-        }
+        Format::Bundle { .. } if output.is_file() => ask_before_replacing(output),
         Format::Lock(_) if !is_stdout && !lock::is_lock_name(name) => {
             Err(Problem::bad_input(msg!("lock-name-wrong", name = name)))
         }
@@ -225,7 +252,9 @@ fn check_fit(format: &Format, export: &Export) -> Result<()> {
 fn warn_of_tokens(export: &Export, content: &str) {
     let signed =
         export.situation.known_urls().into_iter().filter(|url| credentials::without_tokens(url) != *url);
-    let written = signed.filter(|url| !content.contains(url)).map(|url| credentials::bare(&url));
+    let written = signed
+        .filter(|url| !content.contains(&export.situation.project.variables.hide(url)))
+        .map(|url| credentials::bare(&url));
     for url in written.filter(|url| content.contains(url)).collect::<BTreeSet<_>>() {
         ui::warn(msg!("export-token-left-out", url = url));
     }
@@ -241,9 +270,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     check_fit(&args.format, &export)?;
     let path = output.as_deref().filter(|_| !is_stdout).map_or_else(|| usual.clone(), places::absolute);
     let is_edit = matches!(args.format, Format::Pyproject(_)) && path == usual;
-    if !is_stdout && !is_edit && !matches!(args.format, Format::Bundle { .. }) {
-        ask_before_replacing(&path)?;
-    }
+    let mut side_file = None;
     let (project, beside) = (&export.situation.folder, path.with_file_name(""));
     let portable = |frozen: &Frozen| {
         if beside == *project { frozen.relative_to(&places::file_url(project)) } else { frozen.clone() }
@@ -269,7 +296,9 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
                 &export.situation.folder
             };
             let next = vec![format!("{build} {}", command(&[], context)), frozen.docker_run()];
-            (Some(dockerfile(&export, *devel, !is_stdout)?), next)
+            let (content, ignore_file) = dockerfile(&export, *devel, (!is_stdout).then_some(&*path))?;
+            side_file = ignore_file;
+            (Some(content), next)
         }
         Format::Bundle { with_python, python_from, .. } => {
             let python = python_from
@@ -278,13 +307,18 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
             (None, bundle(&export, &path, python)?)
         }
     };
+    let content = content
+        .map(|content| finished(&args.format, &content, &export.situation.project.variables))
+        .transpose()?;
     warn_of_tokens(&export, content.as_deref().unwrap_or_default());
     if is_stdout {
         content.as_deref().into_iter().for_each(ui::document);
     } else {
-        // Through a link, the file that it points to is written.
-        let real = path.canonicalize().unwrap_or_else(|_| path.clone());
-        content.iter().try_for_each(|content| store::replace(&real, content))?;
+        match content.clone().map(|content| Output { path: path.clone(), content }) {
+            Some(output) if is_edit => output.write()?,
+            // The guard comes first, so that no failure leaves a Dockerfile without it.
+            output => write_all(&side_file.into_iter().chain(output).collect::<Vec<_>>())?,
+        }
         let shown = places::for_display(&path);
         ui::out(msg!(
             "export-written",

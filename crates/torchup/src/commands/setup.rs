@@ -89,26 +89,25 @@ impl Report {
     }
 
     fn conclude(&mut self, env: &Env, record: &Record) {
-        let activate = activation::command(env, places::shell());
+        let (activate, word) =
+            (activation::command(env, places::shell()), ui::styled(ui::GOOD, msg!("setup-ready-word")));
         ui::out("");
-        ui::out(match &record.proof {
-            Some(_) => msg!(
-                "setup-ready",
-                word = ui::styled(ui::GOOD, msg!("setup-ready-word")),
-                activate = activate
-            ),
-            None => msg!("setup-unproven", activate = activate),
+        ui::out(match (&record.proof, activation::can_be_activated(env)) {
+            (Some(_), true) => msg!("setup-ready", word = word, activate = activate),
+            (None, true) => msg!("setup-unproven", activate = activate),
+            (Some(_), false) => msg!("setup-ready-by-path", word = word),
+            (None, false) => msg!("setup-unproven-by-path"),
         });
         ui::out(msg!("setup-interpreter", path = env.interpreter.display()));
         self.describe(env, record);
     }
 
     fn describe(&mut self, env: &Env, record: &Record) {
-        let activate = activation::command(env, places::shell());
+        let activate = activation::can_be_activated(env).then(|| activation::command(env, places::shell()));
         self.proven = record.proof.is_some();
         self.proof.clone_from(&record.proof);
         (self.env, self.python, self.activate) =
-            (Some(env.root.clone()), Some(env.interpreter.clone()), Some(activate));
+            (Some(env.root.clone()), Some(env.interpreter.clone()), activate);
         self.torch = Some(record.torch.clone());
     }
 }

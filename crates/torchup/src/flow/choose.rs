@@ -113,7 +113,7 @@ fn sources(situation: &Situation) -> Result<Sources> {
     // A page that the project names is for its other packages.
     let is_projects = |links: &String| {
         links.contains("://")
-            && situation.project.sources.iter().any(|source| source.value.location() == links)
+            && situation.project.sources.iter().any(|source| source.value.url().expose() == links)
     };
     for location in settings.find_links.iter().filter(|links| !is_projects(links)) {
         wheels.extend(

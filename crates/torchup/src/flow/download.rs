@@ -87,8 +87,7 @@ pub fn list_torch(network: &Network, index: &str, sought: &Sought) -> Result<Vec
             return Ok(wheels);
         }
     }
-    torch_index::list(&network.client, index, &sought.variant)
-        .map_err(|reason| (index.to_owned(), reason))
+    torch_index::list(&network.client, index, &sought.variant).map_err(|reason| (index.to_owned(), reason))
 }
 
 /// What to try when uv could not reach a source.

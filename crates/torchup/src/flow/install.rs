@@ -234,7 +234,7 @@ impl<'a> Installer<'a> {
             self.remove_old_runtime(&env, &install, &old_runtime)?;
         }
         self.check_family(&env)?;
-        activation::constrain(&env, &self.plan.lasting, links)?;
+        activation::constrain(&env, &self.plan.lasting, links, &self.situation.project.variables)?;
         let path = places::for_display(&env.root);
         ui::row(
             msg!("label-install"),

@@ -74,7 +74,8 @@ fn observe_locked(
     wishes.build.torch_backend = Backend::Only(lock.stamp.variant.clone());
     let mut situation = Situation::observe(&wishes, global, detail)?;
     lock.settle(&mut situation.project);
-    lock.check(&situation.target, Catalog::embedded()).map_err(|problem| Problem { hints: hints_if_unfit, ..problem })?;
+    lock.check(&situation.target, Catalog::embedded())
+        .map_err(|problem| Problem { hints: hints_if_unfit, ..problem })?;
     if lock.stamp.variant == Variant::Cpu && !situation.target.cards.is_empty() && !is_asked_for {
         ui::warn(msg!("lock-is-cpu"));
     }
@@ -88,8 +89,7 @@ fn relocate(lock: &mut Lock, situation: &Situation) -> Result<()> {
     };
     let listed = match &situation.torch_index {
         None if settings.find_links.is_empty() => {
-            let problem =
-                Problem::nothing_fits(msg!("lock-needs-torch-index", url = made_with));
+            let problem = Problem::nothing_fits(msg!("lock-needs-torch-index", url = made_with));
             return Err(problem.hint(msg!("lock-torch-index-hint")));
         }
         None => None,
@@ -121,8 +121,9 @@ fn shortfall<'a>(lock: &Lock, situation: &'a Situation) -> Option<(&'a PathBuf, 
 /// The lock may take nothing from a source that the project names, and uv would still stop at it.
 fn pass_over_dead_sources(situation: &mut Situation) {
     let sources = situation.project.sources.iter().map(|source| &source.value);
-    let shared =
-        sources.filter(|source| !matches!(source, PackageSource::Route(_))).map(PackageSource::location);
+    let shared = sources
+        .filter(|source| !matches!(source, PackageSource::Route(_)))
+        .map(|source| source.url().expose());
     let remote = shared.filter(|url| url.starts_with("http") && !situation.settings.offline).collect();
     for (url, reason) in situation.settings.drop_if_dead(remote, &situation.network.client) {
         ui::warn(msg!("links-unreachable", url = url, reason = reason));

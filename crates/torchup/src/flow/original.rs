@@ -30,9 +30,9 @@ pub fn behind(chosen: &Project, folder: &Path, options: &Options) -> Option<Proj
         _ => read(vec![folder.join(usual.passed_over.into_iter().find(is_own)?)])?,
     };
     // An export must work where only it has been carried.
-    original
-        .sources
-        .retain(|source| wheelhouse::local_path(source.value.location()).is_none_or(|path| path.exists()));
+    original.sources.retain(|source| {
+        wheelhouse::local_path(source.value.url().expose()).is_none_or(|path| path.exists())
+    });
     Some(original)
 }
 

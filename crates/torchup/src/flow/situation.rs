@@ -94,19 +94,22 @@ fn read_settings(wishes: &Wishes, global: &Global, env_root: &Path) -> Result<Se
 /// The user's own index replaces the project's main one, which is mostly its author's mirror. With
 /// `--no-index`, only the project's folders of wheels count.
 fn add_project_sources(settings: &mut Settings, project: &mut Project) -> Result<()> {
+    settings.variables = project.variables.clone();
     for source in std::mem::take(&mut project.sources) {
         match source.value.clone() {
-            _ if settings.no_index && wheelhouse::local_path(source.value.location()).is_none() => continue,
+            _ if settings.no_index && wheelhouse::local_path(source.value.url().expose()).is_none() => {
+                continue;
+            }
             PackageSource::Route(route) if settings.no_index => {
-                settings.find_links.extend(route.is_flat.then_some(route.url));
+                settings.find_links.extend(route.is_flat.then(|| route.url.expose().to_owned()));
             }
             PackageSource::Index(_) if settings.index_url.is_some() => {
                 project.notes.push(msg!("project-index-replaced", origin = source.origin));
                 continue;
             }
-            PackageSource::Index(url) => settings.index_url = Some(url),
-            PackageSource::ExtraIndex(url) => settings.extra_index_urls.push(url),
-            PackageSource::FirstIndex(url) => settings.first_index_urls.push(url),
+            PackageSource::Index(url) => settings.index_url = Some(url.expose().to_owned()),
+            PackageSource::ExtraIndex(url) => settings.extra_index_urls.push(url.expose().to_owned()),
+            PackageSource::FirstIndex(url) => settings.first_index_urls.push(url.expose().to_owned()),
             // An override makes uv forget the package's index.
             PackageSource::Route(route) if project.has_override(&route.package) => {
                 if route.is_flat {
@@ -117,10 +120,10 @@ fn add_project_sources(settings: &mut Settings, project: &mut Project) -> Result
                         origin = origin
                     )));
                 }
-                settings.first_index_urls.push(route.url);
+                settings.first_index_urls.push(route.url.expose().to_owned());
             }
             PackageSource::Route(route) => settings.routes.push(route),
-            PackageSource::Links(links) => settings.find_links.push(links),
+            PackageSource::Links(links) => settings.find_links.push(links.expose().to_owned()),
         }
         project.sources.push(source);
     }
@@ -153,6 +156,7 @@ impl Situation {
         if let Some(original) = &original {
             project.complete_from(original);
         }
+        ui::safe::conceal(&project.variables);
         let (env_root, conda) = conda::place(wishes, &mut project, &folder, global.offline)?;
         let mut settings = read_settings(wishes, global, &env_root)?;
         add_project_sources(&mut settings, &mut project)?;
@@ -196,7 +200,8 @@ impl Situation {
 
     /// Every address that the user has given, with its credentials.
     pub fn known_urls(&self) -> Vec<String> {
-        let of_project = self.own_project().urls().chain(self.project.urls()).map(str::to_owned);
+        let of_project =
+            self.own_project().urls().chain(self.project.urls()).map(|url| url.expose().to_owned());
         of_project.chain(self.settings.addresses()).chain(self.torch_index.clone()).collect()
     }
 

@@ -131,7 +131,7 @@ pub fn show_problem(problem: &Problem) {
     let message = with_invisibles_shown(&problem.message.to_string());
     err(format_args!("{} {message}", styled(BAD, msg!("label-error"))));
     for detail in &problem.details {
-        err(format_args!("  {}", with_invisibles_shown(&safe::inline(detail))));
+        err(format_args!("  {}", with_invisibles_shown(&safe::inline(&safe::quoted(detail)))));
     }
     problem.hints.iter().for_each(|hint| err(format_args!("  {} {hint}", styled(HINT, msg!("label-hint")))));
 }
@@ -174,7 +174,11 @@ pub struct Envelope<'a, T> {
 
 pub fn to_json<T: Serialize>(report: Option<&T>, problem: Option<&Problem>) -> String {
     let warnings = WARNINGS.lock().unwrap_or_else(PoisonError::into_inner).clone();
-    let error = problem.map(|problem| ErrorJson { code: &problem.message.id, problem });
+    let problem = problem.map(|problem| {
+        let details = problem.details.iter().map(|detail| safe::quoted(detail)).collect();
+        Problem { details, ..problem.clone() }
+    });
+    let error = problem.as_ref().map(|problem| ErrorJson { code: &problem.message.id, problem });
     let envelope = Envelope { schema_version: SCHEMA_VERSION, report, warnings, error };
     // Through text, since a direct conversion would add digits to an `f32`. Only a path that is not Unicode can fail.
     match serde_json::to_string(&envelope).and_then(|json| serde_json::from_str(&json)) {

@@ -44,7 +44,7 @@ impl Progress {
 
     /// What the step is doing now. `-v` shows every one.
     pub fn update(&mut self, news: &str) {
-        let news = safe::inline(news.trim());
+        let news = safe::inline(&safe::quoted(news.trim()));
         let is_due = super::is_verbose() || self.bar.is_none() && self.last_logged.elapsed() > LOG_INTERVAL;
         if is_due && news != self.last_news {
             super::note(format_args!("  {news}"));

@@ -1,9 +1,11 @@
 //! The last step of all text on its way out: secrets are hidden, and control characters escaped.
 
 use std::fmt::{Display, Write as _};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use anstyle::Style;
 use serde_json::Value;
+use torchup_core::source_url::UrlVariables;
 use torchup_core::text::{self, drives_terminal, printable};
 
 /// Stands for the escape character of our own styles until a line is written. No path, argument or
@@ -11,8 +13,11 @@ use torchup_core::text::{self, drives_terminal, printable};
 const STYLE_MARK: &str = "\0";
 const STYLE_CODES: [&str; 9] = ["[0m", "[1m", "[2m", "[31m", "[32m", "[33m", "[34m", "[35m", "[36m"];
 
+static CONCEALED: LazyLock<Mutex<UrlVariables>> = LazyLock::new(Mutex::default);
+
 pub fn styled(style: Style, text: impl Display) -> String {
-    let [start, end] = [format!("{style}"), format!("{style:#}")].map(|code| code.replace('\x1b', STYLE_MARK));
+    let [start, end] =
+        [format!("{style}"), format!("{style:#}")].map(|code| code.replace('\x1b', STYLE_MARK));
     format!("{start}{text}{end}")
 }
 
@@ -34,8 +39,22 @@ pub fn unstyled(text: &str) -> String {
     map_parts(text, str::to_owned, |_| String::new())
 }
 
+/// Keeps the values of a project's variables out of all that is shown from here on.
+pub fn conceal(variables: &UrlVariables) {
+    concealed().extend(variables);
+}
+
+fn concealed() -> MutexGuard<'static, UrlVariables> {
+    CONCEALED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn without_secrets(text: &str) -> String {
-    text::without_credentials(text)
+    text::without_credentials(&concealed().hide(text))
+}
+
+/// Another program's words, in which a variable's value may stand outside any URL.
+pub(super) fn quoted(text: &str) -> String {
+    concealed().hide_anywhere(text)
 }
 
 /// Text that must stay on one line, such as a cell or a message's argument. Our styles stay.
@@ -85,7 +104,10 @@ mod tests {
     #[test]
     fn only_our_own_styles_reach_the_terminal() {
         let line = styled(BAD, "a\x1b[1m\x1b]0;T\x07\0[2J") + "\n\u{9b}";
-        assert_eq!(for_terminal(line), "\x1b[1m\x1b[31ma\\u{1b}[1m\\u{1b}]0;T\\u{7}\\u{0}[2J\x1b[0m\n\\u{9b}");
+        assert_eq!(
+            for_terminal(line),
+            "\x1b[1m\x1b[31ma\\u{1b}[1m\\u{1b}]0;T\\u{7}\\u{0}[2J\x1b[0m\n\\u{9b}"
+        );
     }
 
     #[test]

@@ -71,7 +71,7 @@ fn each_shell_activates_an_env_and_undoes_it() {
 
     store::replace(&sandbox.path("project/conda/conda-meta/history"), "").unwrap();
     let conda = env::at(&sandbox.path("project/conda")).unwrap();
-    activation::constrain(&conda, &[], &[]).unwrap();
+    activation::constrain(&conda, &[], &[], &torchup_core::source_url::UrlVariables::default()).unwrap();
     give_variables(&conda);
 
     for (name, shell, extension) in SHELLS {

@@ -168,6 +168,7 @@ fn attempt(args: &Args, report: &mut Report) -> Result<Exit> {
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
     if let Some(env) = &env {
+        activation::check_reaches(env, Path::new(&args.command[0]))?;
         activation::apply(env, &mut command)?;
         report.env = Some(env.root.clone());
         if transaction::is_pending(&env.root) {

@@ -54,16 +54,20 @@ fn sources(situation: &Situation) -> Sources {
         links: given.find_links.iter().map(|links| as_url(links)).collect(),
         ..Sources::default()
     };
-    for source in situation.project.sources.iter().filter(|source| !is_torch_index(source.value.location())) {
+    for source in
+        situation.project.sources.iter().filter(|source| !is_torch_index(source.value.url().expose()))
+    {
         match &source.value {
-            PackageSource::Index(url) => drop(sources.index.get_or_insert_with(|| public_url(url))),
+            PackageSource::Index(url) => drop(sources.index.get_or_insert_with(|| public_url(url.expose()))),
             PackageSource::ExtraIndex(url) | PackageSource::FirstIndex(url) => {
-                sources.extra_indexes.push(public_url(url));
+                sources.extra_indexes.push(public_url(url.expose()));
             }
             PackageSource::Route(route) => {
-                sources.routes.push(Route { url: public_url(&route.url), ..route.clone() });
+                sources
+                    .routes
+                    .push(Route { url: public_url(route.url.expose()).as_str().into(), ..route.clone() });
             }
-            PackageSource::Links(links) => sources.links.push(as_url(links)),
+            PackageSource::Links(links) => sources.links.push(as_url(links.expose())),
         }
     }
     sources
@@ -155,7 +159,7 @@ impl Export {
         Ok(export)
     }
 
-    fn of_env(situation: Situation) -> Result<Self> {
+    fn of_env(mut situation: Situation) -> Result<Self> {
         let (root, path) = (&situation.env_root, places::for_display(&situation.env_root));
         let refusal =
             |message| Problem::failed(message).hint(msg!("hint-setup")).hint(msg!("export-describe-hint"));
@@ -169,6 +173,8 @@ impl Export {
         .ok_or_else(|| refusal(msg!("export-no-torch", path = path.display())))?;
         let mut frozen =
             frozen(&situation, &version, variant, python, export::installed(&env, &situation.folder));
+        frozen.recognise_variables(&mut situation.project.variables);
+        ui::safe::conceal(&situation.project.variables);
         for package in &mut frozen.packages {
             if package.needs == Needs::Compiler
                 && situation.project.built_against_torch.contains(&package.name)
@@ -227,7 +233,7 @@ impl Export {
                     path: export::portable_path(path, &situation.folder),
                     editable: tree.editable,
                 },
-                Place::Url(url) => Origin::Archive { url: public_url(url), sha256: None },
+                Place::Url(url) => Origin::Archive { url: public_url(url.expose()), sha256: None },
             };
             let needs = if tree.needs_torch || tree.needs_nvcc { Needs::Torch } else { Needs::Compiler };
             packages.push(Package { name: String::new(), version: None, origin, needs });

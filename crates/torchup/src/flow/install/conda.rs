@@ -253,11 +253,7 @@ impl<'a> Installer<'a> {
                     return Err(problem);
                 }
                 let reason = problem.details.last().cloned().unwrap_or_default();
-                ui::warn(msg!(
-                    "conda-python-failed",
-                    python = order.python,
-                    reason = reason
-                ));
+                ui::warn(msg!("conda-python-failed", python = order.python, reason = reason));
                 return Ok(None);
             }
             transaction.commit()?;

@@ -273,10 +273,7 @@ impl<'a> Installer<'a> {
                         .iter()
                         .rfind(|line| line.contains("Error"))
                         .or(problem.details.first());
-                    ui::warn(msg!(
-                        "later-own-code",
-                        reason = reason.map_or("", |line| line.trim())
-                    ));
+                    ui::warn(msg!("later-own-code", reason = reason.map_or("", |line| line.trim())));
                 }
                 Err(reason) => missing.push(Missing { package: later.shown.clone(), reason }),
             }

@@ -7,6 +7,7 @@ pub mod bench;
 pub mod catalog;
 pub mod check;
 pub mod cluster;
+pub mod command_log;
 pub mod conda;
 pub mod config;
 pub mod credentials;

@@ -77,6 +77,9 @@ pub fn parse(arguments: &[OsString]) -> Result<Cli, Exit> {
 
     if let Ok(cli) = Cli::try_parse_from(arguments) {
         ui::init(&cli.global);
+        if cli.global.verbose > 1 {
+            crate::command_log::start();
+        }
         return Ok(cli);
     }
     // The help texts are attached only now, since a run that needs none should not pay for them.

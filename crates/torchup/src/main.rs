@@ -1,6 +1,7 @@
 //! torchup: gets PyTorch running on a GPU, and proves it.
 
 mod cli;
+mod command_log;
 mod commands;
 mod flow;
 mod help;

@@ -2,6 +2,7 @@
 
 pub mod family;
 pub mod interrupt;
+pub mod launch;
 mod pipe;
 #[cfg(any(target_os = "macos", test))]
 pub(crate) mod startup;
@@ -9,7 +10,7 @@ pub mod table;
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::RwLock;
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use torchup_core::message::Message;
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 
+use launch::Child;
 use pipe::Pipe;
 
 /// How often a wait looks for an interrupt, or for a child whose own children hold its pipes open.
@@ -143,7 +145,7 @@ impl Running {
     }
 
     pub fn take_stdin(&mut self) -> Option<std::process::ChildStdin> {
-        self.child.as_mut()?.stdin.take()
+        self.child.as_mut()?.take_stdin()
     }
 
     pub fn spawn(command: &mut Command, stdin: Stdio) -> io::Result<Self> {
@@ -157,7 +159,7 @@ impl Running {
         }
         let _starting = STARTING.read();
         let ((stdout, stdout_writer), (stderr, stderr_writer)) = (Pipe::open()?, Pipe::open()?);
-        let spawned = command.stdin(stdin).stdout(stdout_writer).stderr(stderr_writer).spawn();
+        let spawned = Child::spawn(command.stdin(stdin).stdout(stdout_writer).stderr(stderr_writer));
         // The command holds the writing ends, and the pipes end only when every copy is closed.
         command.stdout(Stdio::null()).stderr(Stdio::null());
         let child = spawned?;
@@ -219,8 +221,8 @@ impl Running {
         self.last_read = Instant::now();
         // Asked before the pipes are read: all that an ended child has written is in them.
         if self.ended.is_none() {
-            let status = self.child.as_mut().ok_or(io::ErrorKind::NotFound)?.try_wait()?;
-            self.ended = status.map(|status| (End::from(status), Instant::now()));
+            let end = self.child.as_mut().ok_or(io::ErrorKind::NotFound)?.try_wait()?;
+            self.ended = end.map(|end| (end, Instant::now()));
         }
         let is_last_read = self.ended.is_some_and(|(_, when)| when.elapsed() >= LINGER);
         let (mut answers, mut errors) = (self.stdout.read_lines()?, self.stderr.read_lines()?);
@@ -268,7 +270,7 @@ impl Running {
     /// Ends the child and waits for it. Not for one that may be stuck in the driver.
     pub fn stop(&mut self) {
         if let Some(mut child) = self.child.take() {
-            let _ = child.kill();
+            child.kill();
             let _ = child.wait();
         }
     }
@@ -280,7 +282,7 @@ impl Drop for Running {
         if let Some(mut child) = self.child.take()
             && matches!(child.try_wait(), Ok(None))
         {
-            let _ = child.kill();
+            child.kill();
             std::thread::spawn(move || child.wait());
         }
     }

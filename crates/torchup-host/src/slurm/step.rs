@@ -12,7 +12,8 @@ use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 
 use crate::driver::{self, Detail};
-use crate::process::{self, End};
+use crate::process::launch::Child;
+use crate::process::{self, End, Running};
 use crate::{lease, places, system};
 
 /// The hidden first argument of the copy on a node.
@@ -43,7 +44,7 @@ pub fn visit(
 ) -> Result<Vec<Node>> {
     let (mut command, (reader, writer)) = (srun(options)?, std::io::pipe()?);
     command.arg(ARGUMENT).args(arguments).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-    let mut child = command.spawn().map_err(|error| process::cannot_start(&command, &error))?;
+    let mut child = Child::spawn(&mut command).map_err(|error| process::cannot_start(&command, &error))?;
     drop(command);
     let (mut answers, mut said) = (BTreeMap::<String, String>::new(), Vec::new());
     for line in BufReader::new(reader).split(b'\n').map_while(std::io::Result::ok) {
@@ -56,7 +57,7 @@ pub fn visit(
             said.extend((said.len() < 20).then(|| line.to_owned()));
         }
     }
-    let mut end = End::from(child.wait()?);
+    let mut end = child.wait()?;
     if end.is_success() && !every_task_answered(&answers) {
         end = End::Unreadable;
     }
@@ -100,9 +101,9 @@ fn this_node(arguments: &[OsString]) -> std::io::Result<Node> {
     let mut report = serde_json::Value::Null;
     if !arguments.is_empty() {
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(arguments).arg("--json").stderr(Stdio::null());
+        command.args(arguments).arg("--json");
         command.envs(lease::nothing_was_granted().then_some(("CUDA_VISIBLE_DEVICES", "")));
-        report = serde_json::from_slice(&command.output()?.stdout)?;
+        report = serde_json::from_str(&Running::start(&mut command)?.finish(None, |_| ()).stdout)?;
     }
     Ok(Node { name: node_name(), none_granted: works && granted.is_empty(), machine, report })
 }

@@ -1,12 +1,13 @@
 //! Job Objects: a child and all its descendants, as one thing.
 
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
-use std::process::Child;
 
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
     JOBOBJECT_EXTENDED_LIMIT_INFORMATION, JobObjectExtendedLimitInformation, SetInformationJobObject,
 };
+
+use crate::process::launch::Child;
 
 /// Ends a child's whole tree when it is dropped, or when we die.
 pub struct Leash {

@@ -16,6 +16,7 @@ use super::last_words::Listener;
 use super::orphans::{self, Orphans};
 use super::signals;
 use crate::process::family::{self, Identity};
+use crate::process::launch::Child;
 
 pub const ARGUMENT: &str = "__keeper";
 /// Not `torchup`, so that killing that by name spares it.
@@ -83,13 +84,13 @@ fn keep(mut command: Command, channel: &Channel) -> News {
         return News::SawInterrupt;
     }
     // SAFETY: `shield` is async-signal-safe.
-    let spawned = unsafe {
+    unsafe {
         command.pre_exec(|| {
             signals::shield(false);
             Ok(())
-        })
+        });
     }
-    .spawn();
+    let spawned = Child::spawn(&mut command);
     drop(command);
     let pid = match spawned {
         Ok(child) => child.id(),

@@ -12,13 +12,14 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use torchup_core::problem::Result;
 
 use super::{Event, Member, cannot_start};
 use crate::process::family::{self, Ancestry, Identity, Status};
+use crate::process::launch::{self, Child, LogEntry};
 use crate::process::{self, End, table};
 use keeper::News;
 pub use keeper::serve_hidden;
@@ -65,19 +66,22 @@ impl Job {
             });
         }
         let caught = signals::catch()?;
-        let keeper = keeper.spawn().map_err(|error| process::cannot_start(command, &error))?;
+        let keeper = Child::spawn(&mut keeper).map_err(|error| process::cannot_start(command, &error))?;
         drop(writer);
 
         let mut news =
             BufReader::new(reader).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
-        let relay = Arc::new(match news.next() {
-            Some(News::Started { pid, started }) => Relay::new(pid, started),
+        let (pid, started) = match news.next() {
+            Some(News::Started { pid, started }) => (pid, started),
             Some(News::CannotStart { is_missing, reason }) => {
                 return Err(cannot_start(command, is_missing, &reason));
             }
             Some(News::SawInterrupt) => return Err(process::interrupt::problem()),
             _ => return Err(cannot_start(command, false, keeper::NAME)),
-        });
+        };
+        // The keeper has started it, and keeps no log.
+        let mut entry = Some(LogEntry::begin(command, pid));
+        let relay = Arc::new(Relay::new(pid, started));
         let (own_relay, own_tell) = (relay.clone(), tell.clone());
         std::thread::spawn(move || own_relay.serve(caught, own_tell));
         let orphans = Arc::new(Mutex::new(HashSet::new()));
@@ -92,7 +96,11 @@ impl Job {
                             found.into_iter().collect();
                     }
                     News::Exited(status) => {
-                        tell(Event::Exited(ExitStatus::from_raw(status).into()));
+                        let end = End::from(ExitStatus::from_raw(status));
+                        if let Some(entry) = entry.take() {
+                            entry.end(&end.describe());
+                        }
+                        tell(Event::Exited(end));
                     }
                     News::Empty(words) => return tell(Event::Empty(words)),
                     News::Started { .. } | News::CannotStart { .. } => {}
@@ -164,6 +172,6 @@ pub fn pass_on_interrupt() {
 
 /// Becomes the command, and so returns only if it cannot start.
 pub fn hand_over(command: &mut Command) -> Result<End> {
-    let error = command.exec();
+    let error = launch::exec(command);
     Err(process::cannot_start(command, &error))
 }

@@ -12,6 +12,9 @@ use std::process::Command;
 use serde::{Deserialize, Serialize};
 use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
 
+use crate::process::End;
+use crate::process::launch::Child;
+
 pub const ARGUMENT: &str = "__keeper";
 
 #[derive(Serialize, Deserialize)]
@@ -23,7 +26,7 @@ pub struct Order {
 
 #[derive(Serialize, Deserialize)]
 pub enum News {
-    Started,
+    Started { pid: u32 },
     CannotStart { is_missing: bool, reason: String },
     Exited(i32),
 }
@@ -43,10 +46,10 @@ pub fn serve_hidden(arguments: &[OsString]) -> bool {
     unsafe { SetConsoleCtrlHandler(None, ignores_ctrl_c.into()) };
     // torchup may be gone, and the job goes on.
     let mut send = |news| drop(writeln!(channel, "{}", serde_json::to_string(&news).unwrap_or_default()));
-    match Command::new(program).args(rest).spawn() {
+    match Child::spawn(Command::new(program).args(rest)) {
         Ok(mut job) => {
-            send(News::Started);
-            send(News::Exited(job.wait().ok().and_then(|status| status.code()).unwrap_or(1)));
+            send(News::Started { pid: job.id() });
+            send(News::Exited(if let Ok(End::Exited(code)) = job.wait() { code } else { 1 }));
             // A group is signalled through its leader, so it stays: a full pipe blocks until it is closed.
             while channel.write_all(&[b'\n'; 4096]).is_ok() {}
         }

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle, RawHandle};
 use std::os::windows::process::CommandExt;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{io, ptr};
@@ -25,6 +25,7 @@ use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, CREATE_SUS
 
 use super::last_exception::LastException;
 use super::{Event, Member, cannot_start};
+use crate::process::launch::{Child, LogEntry};
 use crate::process::{self, End, table};
 use crate::windows::console;
 pub use keeper::serve_hidden;
@@ -96,14 +97,14 @@ fn hand_down(handle: RawHandle, is_inherited: bool) -> bool {
 
 /// The keeper joins the job before it runs, so that no descendant is missed.
 fn start_within(job: &OwnedHandle, keeper: &mut Command) -> io::Result<Child> {
-    let mut child = keeper.creation_flags(CREATE_SUSPENDED | CREATE_NEW_PROCESS_GROUP).spawn()?;
+    let mut child = Child::spawn(keeper.creation_flags(CREATE_SUSPENDED | CREATE_NEW_PROCESS_GROUP))?;
     // SAFETY: both handles are open.
     if unsafe {
         AssignProcessToJobObject(job.as_raw_handle(), child.as_raw_handle()) == 0
             || NtResumeProcess(child.as_raw_handle()) < 0
     } {
         let error = io::Error::last_os_error();
-        let _ = child.kill();
+        child.kill();
         return Err(error);
     }
     Ok(child)
@@ -143,16 +144,18 @@ impl Job {
 
         let mut news =
             BufReader::new(reader).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
-        match news.next() {
-            Some(News::Started) => {}
+        let entry = match news.next() {
+            // The keeper has started it, and keeps no log.
+            Some(News::Started { pid }) => LogEntry::begin(command, pid),
             Some(News::CannotStart { is_missing, reason }) => {
                 return Err(cannot_start(command, is_missing, &reason));
             }
             _ => return Err(cannot_start(command, false, keeper::ARGUMENT)),
-        }
+        };
         let (followed, leader) = (object.clone(), keeper.id());
         std::thread::spawn(move || {
             let code = if let Some(News::Exited(code)) = news.next() { code } else { FORCED.cast_signed() };
+            entry.end(&End::Exited(code).describe());
             tell(Event::Exited(End::Exited(code)));
             // A keeper with a console of its own cannot be signalled, and would keep that console's host in the job.
             let holding_keeper = Some(news).filter(|_| console::attached().contains(&leader));
@@ -168,7 +171,7 @@ impl Job {
 
     /// After [`Event::Empty`]. The keeper holds the claim until it has gone.
     pub fn close(mut self) {
-        let _ = self.keeper.kill();
+        self.keeper.kill();
         let _ = self.keeper.wait();
     }
 
@@ -213,5 +216,7 @@ pub fn pass_on_interrupt() {}
 
 pub fn hand_over(command: &mut Command) -> Result<End> {
     outlast_interrupts();
-    command.status().map(End::from).map_err(|error| process::cannot_start(command, &error))
+    Child::spawn(command)
+        .and_then(|mut child| child.wait())
+        .map_err(|error| process::cannot_start(command, &error))
 }

@@ -1,7 +1,7 @@
 //! What an env holds, as seen from outside.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,17 @@ pub struct Env {
     /// `None` when the interpreter is gone, or the folder does not say.
     pub python: Option<PythonVersion>,
     pub site_packages: Option<PathBuf>,
+}
+
+/// The words of the shortest command that sets up the env in this folder.
+pub fn setup_command(root: &Path) -> Vec<String> {
+    let mut words = vec!["torchup".into(), "setup".into()];
+    match root.parent().filter(|_| root.ends_with(".venv")) {
+        Some(project) if project.as_os_str().is_empty() => {}
+        Some(project) => words.push(project.to_string_lossy().into_owned()),
+        None => words.extend(["--env".into(), root.to_string_lossy().into_owned()]),
+    }
+    words
 }
 
 /// One `.dist-info` folder.

@@ -94,6 +94,7 @@ codes! {
     DistInfoBroken = "dist-info-broken",
     EnvUnreadable = "env-unreadable",
     EnvChangeUnfinished = "env-change-unfinished",
+    EnvMoved = "env-moved",
     VerifyFailed = "verify-failed",
     DriverLibraryMissing = "driver-library-missing",
     DriverHangs = "driver-hangs",

@@ -16,6 +16,7 @@ pub mod lease;
 #[cfg(target_os = "macos")]
 mod macos;
 pub mod net;
+pub mod owned;
 mod parallel;
 pub mod places;
 pub mod process;
@@ -34,3 +35,10 @@ pub mod wheelhouse;
 mod windows;
 
 pub use fs_err as fs;
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

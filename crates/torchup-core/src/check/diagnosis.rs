@@ -60,6 +60,13 @@ fn of_subject(snapshot: &Snapshot, subject: &Subject) -> Vec<Outcome> {
         let command = snapshot.survey.shell.command(["torchup", "doctor", "--fix", "--env", &root]);
         outcomes.push(finding.step(Who::User, msg!("doctor-change-unfinished-fix"), [command]).into());
     }
+    if let Some(old) = &subject.made_for {
+        let root = &subject.env().root;
+        let summary = msg!("env-moved", path = root.display(), old = old.display());
+        let command = snapshot.survey.shell.command(crate::env::setup_command(root));
+        let finding = Finding::error(Code::EnvMoved, Layer::Interpreter, summary);
+        outcomes.push(finding.step(Who::User, msg!("doctor-moved-fix"), [command]).into());
+    }
     let cards = cards_for_torch(snapshot);
     outcomes.extend(super::env::diagnose(
         &subject.inspection,

@@ -40,6 +40,9 @@ pub struct Subject {
     /// A run of torchup was changing it, and has not finished.
     #[serde(default)]
     pub change_pending: bool,
+    /// The folder that it was made for, if it has been moved or copied from there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub made_for: Option<std::path::PathBuf>,
     /// What a real import and `verify` showed, where they were run.
     pub trial: Option<TorchTrial>,
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use torchup_core::problem::Result;
 
 use super::{ASK_LIMIT, Conda, Program, Solve, json_in};
-use crate::process;
+use crate::{places, process};
 
 impl Program {
     /// By its own settings, in the order in which it tries them.
@@ -24,6 +24,18 @@ impl Program {
 }
 
 impl Conda {
+    /// Where it may unpack packages, as far as can be told without running it.
+    pub(crate) fn likely_package_folders(&self) -> Vec<PathBuf> {
+        let mut folders = places::path_list("CONDA_PKGS_DIRS");
+        folders.extend(self.storage.cache_dir.iter().map(|folder| folder.join("conda")));
+        let of_home =
+            places::home().into_iter().flat_map(|home| [".conda", ".mamba"].map(|name| home.join(name)));
+        let of_data = places::user_data().map(|data| data.join("mamba"));
+        let roots = places::conda_roots().into_iter().chain(places::path_variable("MAMBA_ROOT_PREFIX"));
+        folders.extend(roots.chain(of_home).chain(of_data).map(|root| root.join("pkgs")));
+        folders
+    }
+
     /// The folder that an install would download to.
     pub fn package_folder(&self) -> Result<Option<PathBuf>> {
         let storage = &self.storage;

@@ -130,12 +130,45 @@ pub fn is_constrained_by(env: &Env, constraints: &[String]) -> bool {
     written.lines().filter(|line| !line.starts_with('#') && !line.contains(" @ ")).eq(constraints)
 }
 
+/// The env whose constraints the variables point at.
+pub(super) fn root_named_in_variables(env: &Env) -> Option<PathBuf> {
+    let constraints = variables(env).ok()?.remove(CONSTRAINT_VARIABLES[0])?;
+    let path = url::Url::parse(&constraints.text).ok()?.to_file_path().ok()?;
+    path.ancestors().nth(2).filter(|root| constraints_path(root) == path).map(Path::to_owned)
+}
+
+/// Points the variables, and pip's settings, at the env where it is.
+pub(super) fn relocate(env: &Env) -> Result<()> {
+    let mut variables = variables(env)?;
+    let url = places::file_url(&constraints_path(&env.root));
+    let (state, separator) = (state_folder(&env.root), std::path::MAIN_SEPARATOR);
+    let within = format!("{separator}{}{separator}", super::STATE_FOLDER);
+    for (name, value) in &mut variables {
+        if CONSTRAINT_VARIABLES.contains(&name.as_str()) {
+            value.text.clone_from(&url);
+        } else if let Some((_, rest)) = value.text.rsplit_once(&within) {
+            value.text = format!("{}{separator}{rest}", state.display());
+        }
+    }
+    if variables.contains_key(CONSTRAINT_VARIABLES[0]) {
+        tell_pip(env, &url)?;
+    }
+    if variables.is_empty() { Ok(()) } else { save(env, variables) }
+}
+
 /// pip reads the env's own settings even when nobody has activated it.
 fn tell_pip(env: &Env, constraints_url: &str) -> Result<()> {
     let path = env.root.join(if cfg!(windows) { "pip.ini" } else { "pip.conf" });
     let settings = std::fs::read(&path).map(|bytes| text::decode(&bytes)).unwrap_or_default();
-    if settings.lines().any(|line| line.trim_start().starts_with("constraint")) {
-        return Ok(());
+    if let Some(line) = settings.lines().find(|line| line.trim_start().starts_with("constraint")) {
+        // Ours may name the place that the env was copied from. Any other is the user's.
+        let is_ours = |word: &&str| word.starts_with("file:") && word.ends_with("/.torchup/constraints.txt");
+        return match line.split_whitespace().find(is_ours) {
+            Some(url) if url != constraints_url => {
+                store::replace(&path, settings.replacen(url, constraints_url, 1))
+            }
+            _ => Ok(()),
+        };
     }
     let ours = format!("[install]\nconstraint = {constraints_url}");
     let changed = if settings.contains("[install]") {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use torchup_core::problem::Result;
 
+use crate::owned::{self, OwnedPath};
 use crate::places;
 
 pub const LOCK_FILE: &str = "lock";
@@ -38,6 +39,8 @@ impl EnvLock {
 
     fn attempt(root: &Path, wait: bool) -> Result<Option<Self>> {
         let (root_existed, path) = (root.exists(), lock_path(root));
+        // Scratch disks are purged, and the link to one stays.
+        super::missing_target(root).map_or(Ok(()), fs_err::create_dir_all)?;
         fs_err::create_dir_all(super::state_folder(root))?;
         let file: File = match fs_err::OpenOptions::new().create(true).append(true).read(true).open(&path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
@@ -51,9 +54,9 @@ impl EnvLock {
             Ok(()) => {}
         }
         // The last holder may have removed the file that we locked.
-        let is_current = path.metadata().is_ok_and(|now| {
-            file.metadata().is_ok_and(|held| super::snapshot::same_inode(&now, &held) != Some(false))
-        });
+        let is_current = path
+            .metadata()
+            .is_ok_and(|now| file.metadata().is_ok_and(|held| super::same_inode(&now, &held) != Some(false)));
         Ok(is_current.then(|| Self { root: root.to_owned(), root_existed, _file: file }))
     }
 
@@ -65,12 +68,15 @@ impl EnvLock {
 impl Drop for EnvLock {
     fn drop(&mut self) {
         let state = super::state_folder(&self.root);
-        if places::entries(&state) == [lock_path(&self.root)] {
-            let removed =
-                std::fs::remove_file(lock_path(&self.root)).and_then(|()| std::fs::remove_dir(state));
-            if removed.is_ok() && !self.root_existed {
-                let _ = std::fs::remove_dir(&self.root);
-            }
+        // Where a user's files have outlasted an env, our folder says that another may be made around them.
+        let marks_the_place = super::kind_of(&self.root).is_none() && places::entries(&self.root).len() > 1;
+        if marks_the_place || places::entries(&state) != [lock_path(&self.root)] {
+            return;
+        }
+        let _ = OwnedPath::in_state_folder(&self.root, &lock_path(&self.root)).map(OwnedPath::remove);
+        owned::remove_if_empty(&state);
+        if !self.root_existed {
+            owned::remove_if_empty(&self.root);
         }
     }
 }

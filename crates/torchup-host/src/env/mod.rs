@@ -2,11 +2,15 @@
 
 pub mod activation;
 mod hooks;
+mod journal;
 pub mod lock;
+mod new_venv;
 pub mod packages;
 pub mod record;
+pub mod relocation;
 pub mod remembered;
 pub mod removal;
+mod rollback;
 mod search;
 mod snapshot;
 pub mod transaction;
@@ -18,14 +22,17 @@ use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::python::PythonVersion;
 
+pub(crate) use crate::owned::tree::same_inode;
 use crate::places;
 use crate::python::discover;
 pub use search::all;
-pub(crate) use snapshot::same_inode;
 
 /// Inside an env, all that torchup keeps of it.
 pub const STATE_FOLDER: &str = ".torchup";
 pub const PROJECT_ENV: &str = ".venv";
+/// A folder that has one of these is a project's.
+const PROJECT_SIGNS: [&str; 6] =
+    [".git", "requirements.txt", "pyproject.toml", "setup.py", "environment.yml", "environment.yaml"];
 
 pub fn state_folder(root: &Path) -> PathBuf {
     root.join(STATE_FOLDER)
@@ -64,7 +71,10 @@ fn layout(root: &Path) -> Option<(PythonVersion, PathBuf)> {
             .filter(|(_, site)| site.is_dir() && !folder.is_symlink())
     };
     let found = places::entries(&root.join("lib")).into_iter().filter_map(of_folder);
-    found.max_by_key(|(version, _)| root.join(format!("bin/python{version}")).exists())
+    found.max_by_key(|(version, _)| {
+        let interpreter = root.join(format!("bin/python{version}"));
+        (interpreter.exists(), interpreter.is_symlink())
+    })
 }
 
 /// The Python that a Windows venv was made from, if it is gone. The venv's own `python.exe` only starts that one.
@@ -100,9 +110,19 @@ pub fn of_interpreter(path: &Path) -> Result<Env> {
     }))
 }
 
+fn is_dangling(path: &Path) -> bool {
+    path.is_symlink() && !path.exists()
+}
+
+/// The folder that a dangling link stands for. `None` if its parent is gone too, as on a disk that is not mounted.
+fn missing_target(link: &Path) -> Option<PathBuf> {
+    let target = link.with_file_name("").join(link.read_link().ok()?);
+    (target.parent()?.is_dir() && target.symlink_metadata().is_err()).then_some(target)
+}
+
 /// The existing env that `--env` names: a folder, an interpreter, or a conda env's name.
 pub fn named(name: &Path) -> Result<Option<Env>> {
-    if name.is_file() || name.is_symlink() && !name.is_dir() {
+    if name.is_file() || is_dangling(name) && places::file_name(name).starts_with("python") {
         return of_interpreter(name).map(Some);
     }
     let by_name = || {
@@ -121,10 +141,7 @@ pub fn of_project(folder: &Path) -> Result<Option<Env>> {
 
 /// The same for a command that changes it: a project with no env does not borrow that of one around it.
 pub fn of_own_project(folder: &Path) -> Result<Option<Env>> {
-    nearest(
-        folder,
-        &[".git", "requirements.txt", "pyproject.toml", "setup.py", "environment.yml", "environment.yaml"],
-    )
+    nearest(folder, &PROJECT_SIGNS)
 }
 
 /// The venvs whose Python is this env's.
@@ -187,12 +204,18 @@ pub fn for_writing(name: Option<&Path>, project: &Path) -> Result<PathBuf> {
             refuse(msg!("env-is-conda-base", path = env.root.display()))
         }
         Some(env) => Ok(env.root),
-        // With our folder in it, it is an env whose making was cut short.
+        None if is_dangling(&folder) && missing_target(&folder).is_none() => {
+            let (path, target) = (places::for_display(&folder), fs_err::read_link(&folder)?);
+            let problem = msg!("env-link-dangles", path = path.display(), target = target.display());
+            Err(Problem::bad_input(problem).hint(msg!("env-link-dangles-hint", path = path.display())))
+        }
+        // With our folder in it, it is an env that was removed, or whose making was cut short.
         None if state_folder(&folder).is_dir()
             || places::entries(&folder).is_empty() && !folder.is_file() =>
         {
             Ok(places::absolute(&folder))
         }
-        None => refuse(msg!("env-folder-in-the-way", path = folder.display())),
+        None => Err(Problem::bad_input(msg!("env-folder-in-the-way", path = folder.display()))
+            .hint(msg!("env-folder-in-the-way-hint"))),
     }
 }

@@ -1,123 +1,97 @@
-//! A copy of a folder tree made of hard links, and putting the tree back as that copy has it.
+//! An env as it was before a change, as a copy made of hard links.
 //!
 //! Installers replace files and do not write into them, so a link keeps the old content at no cost.
 
-use std::fs::Metadata;
-use std::io::{BufRead, BufReader, Result};
+use std::io::Result;
 use std::path::{Path, PathBuf};
 
-/// `None` where the system does not tell.
-#[allow(clippy::unnecessary_wraps)]
-pub fn same_inode(a: &Metadata, b: &Metadata) -> Option<bool> {
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::MetadataExt;
-        Some((a.dev(), a.ino()) == (b.dev(), b.ino()))
-    }
-    #[cfg(not(unix))]
-    {
-        let _ = (a, b);
-        None
-    }
+use super::journal::change_folder;
+use super::{PROJECT_SIGNS, state_folder};
+use crate::owned::tree::{self, Listing, Scope};
+use crate::owned::{self, Inventory, OLD_ENV, OwnedPath, SET_ASIDE};
+use crate::places;
+
+pub(super) fn folder(root: &Path) -> PathBuf {
+    change_folder(root).join("before")
 }
 
-fn children(folder: &Path) -> Result<Vec<(PathBuf, bool)>> {
-    fs_err::read_dir(folder)?
-        .map(|entry| entry.and_then(|entry| Ok((entry.path(), entry.file_type()?.is_dir()))))
-        .collect()
+pub(super) fn save(root: &Path, scope: &Scope) -> Result<()> {
+    let (listing, saved) = (Listing::read(root, scope)?, folder(root));
+    fs_err::create_dir_all(&saved)?;
+    for path in &listing.folders {
+        fs_err::create_dir_all(saved.join(path))?;
+    }
+    for file in &listing.files {
+        match tree::duplicate(&root.join(file), &saved.join(file)) {
+            Err(error) if tree::is_out_of_reach(&error) && !owned::is_in_site_packages(file) => {}
+            other => other?,
+        }
+    }
+    Ok(())
 }
 
-fn under(folder: &Path, sibling: &Path) -> PathBuf {
-    folder.join(sibling.file_name().unwrap_or_default())
+pub(super) fn inventory(root: &Path) -> Result<Inventory> {
+    Inventory::take(&folder(root), &Scope::default())
 }
 
-/// Links where it can, and copies where the filesystem has no hard links.
-fn duplicate(from: &Path, to: &Path) -> Result<()> {
-    #[cfg(unix)]
-    if let Ok(target) = from.read_link() {
-        return fs_err::os::unix::fs::symlink(target, to);
-    }
-    std::fs::hard_link(from, to).or_else(|_| fs_err::copy(from, to).map(drop))
+fn unused_name(folder: &Path, stem: &str) -> PathBuf {
+    let mut names = (1..usize::MAX).map(|number| folder.join(format!("{stem}-{number}")));
+    names.find(|path| path.symlink_metadata().is_err()).unwrap_or_default()
 }
 
-fn same_content(a: &Path, b: &Path) -> Result<bool> {
-    let (Ok(first), Ok(second)) = (a.symlink_metadata(), b.symlink_metadata()) else { return Ok(false) };
-    if first.is_symlink() || second.is_symlink() {
-        return Ok(a.read_link().ok() == b.read_link().ok());
-    }
-    let is_one_file =
-        crate::disk::links(a, &first).is_some_and(|file| crate::disk::links(b, &second) == Some(file));
-    if is_one_file || first.len() != second.len() {
-        return Ok(first.len() == second.len());
-    }
-    let (mut first, mut second) =
-        (BufReader::new(fs_err::File::open(a)?), BufReader::new(fs_err::File::open(b)?));
-    loop {
-        let (left, right) = (first.fill_buf()?, second.fill_buf()?);
-        let length = left.len().min(right.len());
-        if length == 0 || left[..length] != right[..length] {
-            return Ok(length == 0);
-        }
-        first.consume(length);
-        second.consume(length);
-    }
+/// A new folder's name, for files that may be the user's and cannot stay where they are.
+pub(super) fn set_aside_folder(root: &Path) -> PathBuf {
+    unused_name(&state_folder(root), SET_ASIDE)
 }
 
-pub struct Tree<'a> {
-    /// Paths that are neither saved nor restored.
-    pub is_exempt: &'a dyn Fn(&Path) -> bool,
+fn copy_into(from: &Path, to: &Path, file: &Path) -> Result<()> {
+    fs_err::create_dir_all(to.join(file).with_file_name(""))?;
+    tree::duplicate(&from.join(file), &to.join(file))
 }
 
-impl Tree<'_> {
-    pub fn save(&self, live: &Path, saved: &Path) -> Result<()> {
-        fs_err::create_dir_all(saved)?;
-        for (path, is_dir) in children(live)?.into_iter().filter(|(path, _)| !(self.is_exempt)(path)) {
-            if is_dir {
-                self.save(&path, &under(saved, &path))
-            } else {
-                duplicate(&path, &under(saved, &path))
-            }?;
-        }
-        Ok(())
+/// Installers do not ask whose file they overwrite. Returns where the user's own went, if there were any.
+pub(super) fn rescue_overwritten(root: &Path, before: &Inventory, scope: &Scope) -> Result<Option<PathBuf>> {
+    let is_lost = |file: &&PathBuf| {
+        before.claim(file).is_none() && !tree::same_content(&before.root.join(file), &root.join(file))
+    };
+    let lost: Vec<&PathBuf> = before.listing.files.iter().filter(is_lost).collect();
+    if lost.is_empty() {
+        return Ok(None);
     }
+    let (now, aside) = (Inventory::take(root, scope)?, set_aside_folder(root));
+    for file in lost {
+        let was_removed = !now.listing.files.contains(file) && owned::is_in_site_packages(file);
+        if was_removed || now.claim(file).is_some() {
+            copy_into(&before.root, &aside, file)?;
+        }
+    }
+    Ok(aside.exists().then_some(aside))
+}
 
-    /// Hands every file under `path` to `discard`, and removes the folders that this empties.
-    pub fn clear(&self, path: &Path, discard: &mut dyn FnMut(&Path) -> Result<()>) -> Result<()> {
-        if (self.is_exempt)(path) {
-            return Ok(());
-        }
-        if !path.symlink_metadata()?.is_dir() {
-            return discard(path);
-        }
-        children(path)?.iter().try_for_each(|(child, _)| self.clear(child, discard))?;
-        // It stays if something exempt is in it.
-        let _ = std::fs::remove_dir(path);
-        Ok(())
-    }
+/// Whether the folder is someone's project or home too, as after `python -m venv .`.
+pub(super) fn is_shared(root: &Path) -> bool {
+    let holds_home =
+        places::home().zip(root.canonicalize().ok()).is_some_and(|(home, root)| home.starts_with(root));
+    holds_home || PROJECT_SIGNS.iter().any(|sign| root.join(sign).exists())
+}
 
-    /// Can be cut short and begun again, since the copy is left whole.
-    pub fn restore(
-        &self,
-        saved: &Path,
-        live: &Path,
-        discard: &mut dyn FnMut(&Path) -> Result<()>,
-    ) -> Result<()> {
-        fs_err::create_dir_all(live)?;
-        for (path, is_dir) in children(live)? {
-            let old = under(saved, &path);
-            let was_dir = old.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
-            if is_dir != was_dir || !is_dir && !same_content(&old, &path)? {
-                self.clear(&path, discard)?;
-            }
-        }
-        for (old, is_dir) in children(saved)? {
-            let path = under(live, &old);
-            if is_dir {
-                self.restore(&old, &path, discard)?;
-            } else if path.symlink_metadata().is_err() {
-                duplicate(&old, &path)?;
-            }
-        }
-        Ok(())
+/// Copied and not moved: the snapshot must stay whole until the journal is gone. Returns where it is.
+pub(super) fn keep_old_env(root: &Path, before: &Inventory) -> Result<PathBuf> {
+    let staged = change_folder(root).join("old");
+    fs_err::create_dir_all(&staged)?;
+    for file in before.listing.files.iter().filter(|file| before.claim(file).is_some()) {
+        copy_into(&before.root, &staged, file)?;
     }
+    let move_to = |place: PathBuf| {
+        OwnedPath::in_state_folder(root, &staged).map_or(Ok(()), |old| old.move_to(&place)).map(|()| place)
+    };
+    let within = || move_to(unused_name(&state_folder(root), OLD_ENV));
+    if is_shared(root) {
+        return within();
+    }
+    // A link's own folder is on the disk that was too small.
+    let real = if root.is_symlink() { places::real(root) } else { root.to_owned() };
+    let beside = unused_name(&real.with_file_name(""), &format!("{}.old", places::file_name(&real)));
+    // The env may be a mount point, or lie in a folder that is not the user's.
+    move_to(beside).or_else(|_| within())
 }

@@ -3,264 +3,171 @@
 //! An env cannot be built elsewhere and moved in, so it is changed in place. A snapshot comes first,
 //! then a journal. For as long as the journal exists, the snapshot is the truth.
 
-use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-use torchup_core::problem::Result;
+use torchup_core::message::Message;
+use torchup_core::msg;
+use torchup_core::problem::{Problem, Result};
 
-use super::lock::{EnvLock, LOCK_FILE};
-use super::snapshot::Tree;
-use super::{packages, removal, state_folder};
+use super::journal::{self, Journal};
+use super::lock::EnvLock;
+pub use super::rollback::Rollback;
+use super::rollback::{self, Occasion};
+use super::{new_venv, snapshot};
+use crate::conda::Conda;
+use crate::owned::Inventory;
+use crate::owned::tree::Scope;
 use crate::process::interrupt;
-use crate::{conda, places, store};
-
-const FORMAT: u32 = 1;
-const CHANGE_FOLDER: &str = "change";
-pub(super) const SET_ASIDE: &str = "set-aside";
-
-/// What the change may have written, so that recovery can tell it from what a person added since.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Journal {
-    packages: BTreeSet<String>,
-    /// Relative to the env.
-    files: BTreeSet<PathBuf>,
-    /// conda was run, and its records list what it wrote.
-    conda: bool,
-}
-
-fn change_folder(root: &Path) -> PathBuf {
-    state_folder(root).join(CHANGE_FOLDER)
-}
-
-fn journal_path(root: &Path) -> PathBuf {
-    change_folder(root).join("journal.json")
-}
-
-fn snapshot_folder(root: &Path) -> PathBuf {
-    change_folder(root).join("before")
-}
-
-fn with_tree<T>(root: &Path, work: impl FnOnce(&Tree) -> std::io::Result<T>) -> Result<T> {
-    let state = state_folder(root);
-    let is_exempt = |path: &Path| {
-        let name = places::file_name(path);
-        path.parent() == Some(&state)
-            && (name == CHANGE_FOLDER || name == LOCK_FILE || name.starts_with(SET_ASIDE))
-    };
-    Ok(work(&Tree { is_exempt: &is_exempt })?)
-}
-
-fn unused_name(name: impl Fn(usize) -> PathBuf) -> PathBuf {
-    (1..usize::MAX).map(name).find(|path| path.symlink_metadata().is_err()).unwrap_or_default()
-}
-
-fn close(root: &Path) -> Result<()> {
-    fs_err::remove_file(journal_path(root))?;
-    // What cannot be removed now, as on NFS while a job holds it open, goes in the next run.
-    let _ = std::fs::remove_dir_all(change_folder(root));
-    Ok(())
-}
+use crate::uv::Uv;
 
 /// Whether a change has begun and not ended.
 pub fn is_pending(root: &Path) -> bool {
-    journal_path(root).exists()
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Recovery {
-    /// Where the files went that were in the way and that we may not have written.
-    pub set_aside: Option<PathBuf>,
-}
-
-/// The files that the change is known to have written.
-fn written(root: &Path, journal: &Journal) -> HashSet<PathBuf> {
-    let installed = super::at(root).map(|env| packages::list(&env)).unwrap_or_default();
-    let expected = installed.iter().filter(|package| journal.packages.contains(&package.name));
-    let mut ours: HashSet<PathBuf> =
-        expected.flat_map(packages::files).chain(journal.files.iter().map(|file| root.join(file))).collect();
-    for record in conda::meta::records(root).into_iter().filter(|_| journal.conda) {
-        ours.extend(conda::meta::files(&record).iter().map(|file| root.join(file)));
-        ours.insert(record);
-    }
-    ours.extend(
-        ["history", "pinned"]
-            .map(|file| root.join("conda-meta").join(file))
-            .into_iter()
-            .filter(|_| journal.conda),
-    );
-    ours
+    journal::path(root).exists()
 }
 
 /// Undoes the change of a run that was killed, if there was one.
-pub fn recover(lock: &EnvLock) -> Result<Option<Recovery>> {
+pub fn recover(lock: &EnvLock) -> Result<Option<Rollback>> {
     let root = lock.root();
-    let Some(journal) = store::read::<Journal>(&journal_path(root), FORMAT)? else {
-        let _ = std::fs::remove_dir_all(change_folder(root));
-        return Ok(None);
-    };
-    let ours = written(root, &journal);
-    let aside = unused_name(|number| state_folder(root).join(format!("{SET_ASIDE}-{number}")));
-    let mut discard = |path: &Path| {
-        let is_bytecode = path.parent().is_some_and(|folder| folder.ends_with("__pycache__"));
-        if is_bytecode || ours.contains(path) || path.starts_with(state_folder(root)) {
-            return fs_err::remove_file(path);
-        }
-        let kept = aside.join(path.strip_prefix(root).unwrap_or(path));
-        fs_err::create_dir_all(kept.parent().unwrap_or(&aside))?;
-        fs_err::rename(path, kept)
-    };
-    with_tree(root, |tree| tree.restore(&snapshot_folder(root), root, &mut discard))?;
-    close(root)?;
-    Ok(Some(Recovery { set_aside: aside.exists().then_some(aside) }))
+    let journal = Journal::read(root)?;
+    let rollback = journal.map(|journal| rollback::run(root, &journal, Occasion::AfterKill)).transpose()?;
+    journal::close(root)?;
+    Ok(rollback)
 }
 
-/// End it with [`Transaction::commit`] or [`Transaction::roll_back`]. If neither happens, the next
-/// run's [`recover`] rolls it back.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Committed {
+    /// Where the old env went, if it was replaced.
+    pub old_env: Option<PathBuf>,
+    /// Where the user's files went that an installer has overwritten or removed.
+    pub set_aside: Option<PathBuf>,
+}
+
+impl Committed {
+    /// What to tell the user.
+    pub fn notes(&self) -> Vec<Message> {
+        let old_env = self.old_env.iter().map(|old| msg!("env-old-kept", path = old.display()));
+        old_env
+            .chain(self.set_aside.iter().map(|aside| msg!("env-set-aside", path = aside.display())))
+            .collect()
+    }
+}
+
+/// It rolls back when it is dropped, unless it was committed. Only [`Transaction::roll_back`] tells how that went.
 #[must_use]
 pub struct Transaction<'a> {
     lock: &'a EnvLock,
     journal: Journal,
     keeps_old_env: bool,
+    is_open: bool,
+}
+
+/// A path that is not UTF-8 cannot be written to the journal.
+fn is_storable(path: &Path) -> bool {
+    path.to_str().is_some()
 }
 
 impl<'a> Transaction<'a> {
+    /// Call [`recover`] first, to learn what it did.
     pub fn begin(lock: &'a EnvLock) -> Result<Self> {
         interrupt::defer();
         let root = lock.root();
-        let transaction = Self { lock, journal: Journal::default(), keeps_old_env: false };
-        let begun =
-            with_tree(root, |tree| tree.save(root, &snapshot_folder(root))).and_then(|()| transaction.save());
-        if begun.is_err() {
-            let _ = std::fs::remove_dir_all(change_folder(root));
+        // Another snapshot would take the place of the only good one.
+        recover(lock)?;
+        let scope = Scope::with_linked_folders(root);
+        let saved = snapshot::save(root, &scope).map_err(Problem::from);
+        let journal = Journal { scope: Some(scope), ..Journal::default() };
+        if let Err(problem) = saved.and_then(|()| journal.write(root)) {
+            let _ = journal::close(root);
+            return Err(problem);
         }
-        begun.map(|()| transaction)
+        Ok(Self { lock, journal, keeps_old_env: false, is_open: true })
     }
 
-    fn save(&self) -> Result<()> {
-        store::write(&journal_path(self.lock.root()), FORMAT, &self.journal)
+    /// Notes in the journal that an installer is at work, for as long as it has not succeeded.
+    fn run_installer<T, E: From<Problem>>(
+        &mut self,
+        unfinished: fn(&mut Journal) -> &mut bool,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        let had_failed = std::mem::replace(unfinished(&mut self.journal), true);
+        self.journal.write(self.lock.root())?;
+        let done = work()?;
+        *unfinished(&mut self.journal) = had_failed;
+        self.journal.write(self.lock.root())?;
+        Ok(done)
     }
 
-    /// Names the packages that are about to be written.
-    pub fn expect_packages(&mut self, names: impl IntoIterator<Item = String>) -> Result<()> {
-        self.journal.packages.extend(names);
-        self.save()
+    /// `work` has uv install or remove packages. Name those that it installs, as far as they are known.
+    pub fn install_wheels<T, E: From<Problem>>(
+        &mut self,
+        uv: &Uv,
+        packages: impl IntoIterator<Item = String>,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.journal.packages.extend(packages);
+        self.journal.uv_caches.extend(uv.cache_dir().ok().filter(|cache| is_storable(cache)));
+        self.run_installer(|journal| &mut journal.wheels_unfinished, work)
     }
 
-    pub fn expect_conda(&mut self) -> Result<()> {
+    /// `work` has conda install or remove packages.
+    pub fn run_conda<T, E: From<Problem>>(
+        &mut self,
+        conda: &Conda,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
         self.journal.conda = true;
-        self.save()
+        self.journal
+            .conda_caches
+            .extend(conda.likely_package_folders().into_iter().filter(|cache| is_storable(cache)));
+        self.run_installer(|journal| &mut journal.conda_unfinished, work)
     }
 
-    /// Notes every file now in the env as ours. For an env that this change has just made.
-    pub fn own_all_files(&mut self) -> Result<()> {
-        let root = self.lock.root();
-        let mut todo = places::entries(root);
-        while let Some(path) = todo.pop() {
-            if path.is_dir() && !path.is_symlink() {
-                todo.extend(places::entries(&path).into_iter().filter(|_| path != state_folder(root)));
-            } else {
-                self.journal.files.extend(path.strip_prefix(root).ok().map(Path::to_owned));
-            }
-        }
-        self.save()
+    /// `make` makes a venv in the folder that it is given, which need not be the env's own.
+    pub fn create_venv<E: From<Problem>>(
+        &mut self,
+        make: impl FnOnce(&Path) -> Result<(), E>,
+    ) -> Result<(), E> {
+        new_venv::create(self.lock.root(), make)
     }
 
-    /// Makes room for a new env. The commit then keeps the old one beside it.
+    /// Makes room for a new env, and leaves the user's files where they are. The commit then keeps the old env.
     pub fn empty_env(&mut self) -> Result<()> {
         self.keeps_old_env = true;
         let root = self.lock.root();
-        with_tree(root, |tree| tree.clear(root, &mut |path| fs_err::remove_file(path)))
+        Ok(Inventory::take(root, &Scope::of(root))?.remove_all()?)
     }
 
-    /// Returns where the old env went, if it was replaced.
-    pub fn commit(self) -> Result<Option<PathBuf>> {
+    /// If it fails, the change is rolled back.
+    pub fn commit(mut self) -> Result<Committed> {
         let root = self.lock.root();
-        let beside =
-            unused_name(|number| root.with_file_name(format!("{}.old-{number}", places::file_name(root))));
-        if self.keeps_old_env {
-            // Copied and not moved: the snapshot must stay whole until the journal is gone.
-            with_tree(root, |tree| tree.save(&snapshot_folder(root), &beside))?;
+        let (before, scope) = (snapshot::inventory(root)?, self.journal.scope.clone().unwrap_or_default());
+        let set_aside = snapshot::rescue_overwritten(root, &before, &scope)?;
+        let old_env = self.keeps_old_env.then(|| snapshot::keep_old_env(root, &before)).transpose()?;
+        journal::close(root)?;
+        self.is_open = false;
+        Ok(Committed { old_env, set_aside })
+    }
+
+    /// If it fails, the journal stays, and the next run's [`recover`] tries again.
+    pub fn roll_back(mut self) -> Result<Rollback> {
+        self.undo()
+    }
+
+    fn undo(&mut self) -> Result<Rollback> {
+        self.is_open = false;
+        let rollback = rollback::run(self.lock.root(), &self.journal, Occasion::SameRun)?;
+        journal::close(self.lock.root())?;
+        Ok(rollback)
+    }
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        if self.is_open {
+            let _ = self.undo();
         }
-        close(root)?;
-        Ok(self.keeps_old_env.then_some(beside))
-    }
-
-    /// What a person or a job wrote meanwhile, outside the installers' folders, stays as it is: in `src`, say, or
-    /// anywhere in a project that is its own env.
-    pub fn roll_back(self) -> Result<()> {
-        let root = self.lock.root();
-        // A package that conda has half linked can be in any folder, and has no record yet.
-        let owns_all = self.journal.conda && !removal::is_shared(root);
-        let ours = if owns_all { HashSet::new() } else { written(root, &self.journal) };
-        let mut discard = |path: &Path| {
-            let is_ours = owns_all || ours.contains(path) || removal::is_installers(root, path);
-            if is_ours { fs_err::remove_file(path) } else { Ok(()) }
-        };
-        with_tree(root, |tree| tree.restore(&snapshot_folder(root), root, &mut discard))?;
-        close(root)
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn put(root: &Path, file: &str, content: &str) {
-        store::replace(&root.join(file), content).unwrap();
-    }
-
-    fn content(root: &Path, file: &str) -> Option<String> {
-        std::fs::read_to_string(root.join(file)).ok()
-    }
-
-    #[test]
-    fn a_roll_back_restores_every_file() {
-        let folder = tempfile::tempdir().unwrap();
-        let root = folder.path();
-        put(root, "lib/replaced", "old");
-        put(root, "lib/removed/file", "old");
-        let lock = EnvLock::acquire(root, || ()).unwrap();
-        let transaction = Transaction::begin(&lock).unwrap();
-        put(root, "lib/replaced", "new");
-        put(root, "lib/added/file", "new");
-        std::fs::remove_dir_all(root.join("lib/removed")).unwrap();
-        transaction.roll_back().unwrap();
-        drop(lock);
-        assert_eq!(content(root, "lib/replaced").unwrap(), "old");
-        assert_eq!(content(root, "lib/removed/file").unwrap(), "old");
-        assert!(!root.join("lib/added").exists() && !state_folder(root).exists());
-    }
-
-    #[test]
-    fn a_roll_back_leaves_what_a_person_wrote_meanwhile() {
-        let folder = tempfile::tempdir().unwrap();
-        let root = folder.path();
-        put(root, "src/model/train.py", "old");
-        let lock = EnvLock::acquire(root, || ()).unwrap();
-        let transaction = Transaction::begin(&lock).unwrap();
-        for file in ["src/model/train.py", "runs/last.pt", "lib/half/file"] {
-            put(root, file, "new");
-        }
-        transaction.roll_back().unwrap();
-        assert_eq!(content(root, "src/model/train.py").unwrap(), "new");
-        assert!(root.join("runs/last.pt").exists() && !root.join("lib").exists());
-    }
-
-    #[test]
-    fn recovery_keeps_what_a_person_added_after_the_kill() {
-        let folder = tempfile::tempdir().unwrap();
-        let root = folder.path();
-        put(root, "lib/file", "old");
-        let lock = EnvLock::acquire(root, || ()).unwrap();
-        let mut transaction = Transaction::begin(&lock).unwrap();
-        transaction.empty_env().unwrap();
-        drop(transaction);
-        put(root, "notes.txt", "mine");
-        let aside = recover(&lock).unwrap().unwrap().set_aside.unwrap();
-        assert_eq!(content(root, "lib/file").unwrap(), "old");
-        assert_eq!(content(&aside, "notes.txt").unwrap(), "mine");
-        assert_eq!(recover(&lock).unwrap(), None);
-    }
-}
+mod tests;

@@ -15,6 +15,7 @@ use torchup_core::version::MajorMinor;
 
 use super::{include_folders, wheel_folders};
 use crate::env::activation::{self, Value};
+use crate::owned::OwnedPath;
 use crate::{env, places, store};
 
 const FORMAT: u32 = 1;
@@ -83,9 +84,7 @@ pub fn is_whole(env: &Env) -> bool {
 
 /// Only within a transaction.
 pub fn clear(env: &Env) -> Result<()> {
-    if folder(env).exists() {
-        fs_err::remove_dir_all(folder(env))?;
-    }
+    OwnedPath::in_state_folder(&env.root, &folder(env)).map_or(Ok(()), OwnedPath::remove)?;
     activation::unset_within(env, &folder(env))
 }
 

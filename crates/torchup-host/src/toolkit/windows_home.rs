@@ -9,6 +9,7 @@ use torchup_core::problem::Result;
 use super::home::duplicate;
 use super::{msvc, wheel_folders};
 use crate::env::activation::Value;
+use crate::owned::OwnedPath;
 use crate::{env, places, store};
 
 const SANITIZER: &str = "compute-sanitizer";
@@ -33,12 +34,13 @@ fn merge_files(from: &Path, into: &Path, is_wanted: impl Fn(&str) -> bool) -> Re
 }
 
 /// Moves into `into` whatever it lacks.
-fn merge_tree(from: &Path, into: &Path) -> Result<()> {
+fn merge_tree(env: &Env, from: &Path, into: &Path) -> Result<()> {
     if from.exists() && !into.exists() {
-        fs_err::create_dir_all(into.with_file_name(""))?;
-        return Ok(fs_err::rename(from, into)?);
+        return Ok(OwnedPath::in_state_folder(&env.root, from).map_or(Ok(()), |part| part.move_to(into))?);
     }
-    places::entries(from).iter().try_for_each(|entry| merge_tree(entry, &into.join(places::file_name(entry))))
+    places::entries(from)
+        .iter()
+        .try_for_each(|entry| merge_tree(env, entry, &into.join(places::file_name(entry))))
 }
 
 fn has_extension(name: &str, extension: &str) -> bool {
@@ -65,15 +67,15 @@ pub fn lay_out(env: &Env, sets: &[PathBuf], home: &Path) -> Result<Vec<(String, 
             merge_files(&part.join(folder), &home.join(r"lib\x64"), |name| has_extension(name, "lib"))?;
         }
         // conda keeps Thrust and CUB apart.
-        merge_tree(&part.join(r"include\targets\x64"), &home.join("include"))?;
+        merge_tree(env, &part.join(r"include\targets\x64"), &home.join("include"))?;
         for folder in [r"bin\crt", "nvvm", "include", SANITIZER] {
-            merge_tree(&part.join(folder), &home.join(folder))?;
+            merge_tree(env, &part.join(folder), &home.join(folder))?;
         }
     }
     for set in sets {
         merge_files(&env::scripts_folder(set), &bin, |name| name == "ninja.exe")?;
         // All that is needed has been taken, and the packages' paths are long.
-        fs_err::remove_dir_all(set)?;
+        OwnedPath::in_state_folder(&env.root, set).map_or(Ok(()), OwnedPath::remove)?;
     }
     store::replace(&bin.join("nvcc.profile"), NVCC_PROFILE)?;
     if home.join(SANITIZER).exists() {

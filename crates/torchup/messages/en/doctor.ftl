@@ -59,6 +59,7 @@ doctor-all-broken = broken envs: { $broken } of { $count }
 doctor-all-hint = `torchup doctor --env PATH` gives the evidence and the remedy for one
 doctor-change-unfinished = a run of torchup is changing this env, or was killed while it did
 doctor-change-unfinished-fix = this waits for that run, or undoes what it left
+doctor-moved-fix = this makes it work where it is
 doctor-verify-failed = torch fails the check `{ $check }`, and no known fault explains it
 doctor-verify-failed-fix = `torchup verify 2>&1 | torchup explain` reads the whole error, and `torchup report` makes a record for a bug report
 

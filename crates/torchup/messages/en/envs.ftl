@@ -23,7 +23,6 @@ env-remove-which = this project has no env; name the one to remove
 env-remove-foreign = { $path } was not made by torchup, so it was left untouched
 env-remove-in-use = { $path } is in use by process { $pids }, so it was left untouched
 env-remove-force-hint = `--force` removes it all the same
-env-remove-shared = { $path } is a project's or a home's folder as well as an env, so torchup cannot tell which files are the env's; remove them by hand
 confirm-env-remove = the env { $path } would be deleted, with every package in it
 env-removed = Removed { $path }
 env-remove-kept = no installer wrote these, so they were kept: { $paths }

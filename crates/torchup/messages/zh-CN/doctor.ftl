@@ -59,6 +59,7 @@ doctor-all-broken = { $count } 个环境中有 { $broken } 个存在故障
 doctor-all-hint = `torchup doctor --env 路径` 会给出单个环境的证据和解决办法
 doctor-change-unfinished = 有一个 torchup 正在修改此环境，或在修改途中被终止了
 doctor-change-unfinished-fix = 下面的命令会等它结束，或撤销它留下的改动
+doctor-moved-fix = 下面的命令会让它在当前位置正常工作
 doctor-verify-failed = torch 未通过 `{ $check }` 检查，且没有已知故障可以解释
 doctor-verify-failed-fix = `torchup verify 2>&1 | torchup explain` 可以分析完整的错误，`torchup report` 可以生成用于提交问题的记录
 

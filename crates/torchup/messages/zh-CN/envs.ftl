@@ -23,7 +23,6 @@ env-remove-which = 本项目没有环境，请指定要删除的环境
 env-remove-foreign = { $path } 不是 torchup 创建的，未作改动
 env-remove-in-use = { $path } 正被进程 { $pids } 使用，未作改动
 env-remove-force-hint = 加上 `--force` 仍可删除
-env-remove-shared = { $path } 既是环境，又是项目目录或主目录，torchup 无法分辨哪些文件属于环境；请手动删除
 confirm-env-remove = 将删除环境 { $path } 及其中所有的包
 env-removed = 已删除 { $path }
 env-remove-kept = 这些不是安装程序写入的，已保留：{ $paths }

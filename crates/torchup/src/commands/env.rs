@@ -216,7 +216,6 @@ fn remove(name: Option<&Path>, force: bool) -> Result<Report> {
     match env.kind {
         EnvKind::System => return Err(refuse(msg!("env-is-system", path = env.interpreter.display()))),
         EnvKind::CondaBase => return Err(refuse(msg!("env-is-conda-base", path = path))),
-        _ if removal::is_shared(&env.root) => return Err(refuse(msg!("env-remove-shared", path = path))),
         EnvKind::Venv | EnvKind::Conda => {}
     }
     if !Record::read(&env.root)?.is_some_and(|record| record.made_by_torchup) && !force {

@@ -39,7 +39,12 @@ pub fn env_to_examine(name: Option<&Path>, project: &Path) -> Result<Option<Env>
 }
 
 pub fn subject(env: &Env) -> Subject {
-    Subject { inspection: inspect::env(env), change_pending: transaction::is_pending(&env.root), trial: None }
+    Subject {
+        inspection: inspect::env(env),
+        change_pending: transaction::is_pending(&env.root),
+        made_for: torchup_host::env::relocation::made_for(env),
+        trial: None,
+    }
 }
 
 /// The env is read while the driver answers.

@@ -35,10 +35,7 @@ pub fn lock_and_recover(root: &Path) -> Result<EnvLock> {
     let lock = EnvLock::acquire(root, || ui::note(msg!("env-waiting", path = path.display())))?;
     activation::check_formats(root)?;
     if let Some(recovery) = transaction::recover(&lock)? {
-        ui::warn(msg!("env-recovered", path = path.display()));
-        if let Some(aside) = recovery.set_aside {
-            ui::warn(msg!("env-set-aside", path = aside.display()));
-        }
+        recovery.notes_after_kill(&path).into_iter().for_each(ui::warn);
     }
     Ok(lock)
 }
@@ -62,10 +59,7 @@ pub struct Change<'a> {
 
 fn roll_back(transaction: Option<Transaction>, had_env: bool) -> Result<()> {
     if let Some(transaction) = transaction {
-        transaction.roll_back()?;
-        if had_env {
-            ui::warn(msg!("env-restored"));
-        }
+        transaction.roll_back()?.notes(had_env).into_iter().for_each(ui::warn);
     }
     Ok(())
 }
@@ -86,18 +80,21 @@ impl<'a> Change<'a> {
     pub fn amend(
         &mut self,
         lock: &'a EnvLock,
+        uv: &torchup_host::uv::Uv,
         packages: impl IntoIterator<Item = String>,
         work: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let transaction = self.transaction.take().map_or_else(|| Transaction::begin(lock), Ok)?;
-        let noted = self.transaction.insert(transaction).expect_packages(packages);
+        let done = self.transaction.insert(transaction).install_wheels(uv, packages, work);
         self.packages_changed = true;
-        self.guard(|_| noted.and_then(|()| work()))
+        self.guard(|_| done)
     }
 
     /// Commits, and leaves an env that has no record without one.
     pub fn keep(self) -> Result<()> {
-        self.transaction.map(Transaction::commit).transpose().map(drop)
+        let committed = self.transaction.map(Transaction::commit).transpose()?;
+        committed.unwrap_or_default().notes().into_iter().for_each(ui::warn);
+        Ok(())
     }
 
     pub fn has_changed(&self) -> bool {
@@ -124,10 +121,8 @@ impl<'a> Change<'a> {
     /// Returns whether any package changed.
     pub fn commit(mut self, record: &Record) -> Result<bool> {
         self.guard(|change| record.write(&change.env.root))?;
-        if let Some(old) = self.transaction.take().map(Transaction::commit).transpose()?.flatten() {
-            ui::warn(msg!("env-old-kept", path = old.display()));
-        }
-        Ok(self.packages_changed)
+        let packages_changed = self.packages_changed;
+        self.keep().map(|()| packages_changed)
     }
 
     /// Returns whether any package changed, which by then is none. An old proof no longer holds.
@@ -228,10 +223,15 @@ impl<'a> Installer<'a> {
             slot.insert(Transaction::begin(self.lock)?)
         };
         if !changes.is_empty() {
-            transaction.expect_packages(changes.added.iter().map(|(name, _)| name.clone()))?;
             let old_runtime = self.runtime_packages(&env);
-            super::download::install(self.situation.uv()?, &env, &install, &changes)?;
-            self.remove_old_runtime(&env, &install, &old_runtime)?;
+            transaction.install_wheels(
+                self.situation.uv()?,
+                changes.added.iter().map(|(name, _)| name.clone()),
+                || {
+                    super::download::install(self.situation.uv()?, &env, &install, &changes)?;
+                    self.remove_old_runtime(&env, &install, &old_runtime)
+                },
+            )?;
         }
         self.check_family(&env)?;
         activation::constrain(&env, &self.plan.lasting, links, &self.situation.project.variables)?;
@@ -329,9 +329,9 @@ impl<'a> Installer<'a> {
             transaction.empty_env()?;
         }
         let mut progress = Progress::start(msg!("progress-venv", python = self.choice.python));
-        let made = uv.make_venv(root, &python, &mut |line| progress.update(line));
+        let made = transaction
+            .create_venv(|folder| uv.make_venv(folder, &python, &mut |line| progress.update(line)));
         made.map_err(|problem| problem.or_hint(msg!("python-get-hint", python = self.choice.python)))?;
-        transaction.own_all_files()?;
         env::at(root).ok_or_else(|| Problem::failed(msg!("uv-venv-failed", python = python.display())))
     }
 

@@ -102,7 +102,8 @@ fn a_change_that_was_cut_short_is_the_root_cause_and_is_undone() {
     );
     let env = torchup_host::env::at(&sandbox.path("project/.venv")).unwrap();
     let lock = EnvLock::acquire(&env.root, || ()).unwrap();
-    drop(Transaction::begin(&lock).unwrap());
+    // As a kill leaves it.
+    std::mem::forget(Transaction::begin(&lock).unwrap());
     drop(lock);
     std::fs::remove_file(env.site_packages.unwrap().join("torch/__init__.py")).unwrap();
 

@@ -18,6 +18,10 @@ fn conda_env(sandbox: &Sandbox, name: &str, torch: &str, cuda: &str) {
     let site = "lib/python3.10/site-packages";
     for (file, content) in [
         ("conda-meta/history".to_owned(), String::new()),
+        (
+            "conda-meta/all-1-0.json".to_owned(),
+            json!({"files": ["bin/python", format!("{site}/torch/version.py")]}).to_string(),
+        ),
         ("bin/python".to_owned(), String::new()),
         (format!("{site}/torch-{torch}.dist-info/METADATA"), String::new()),
         (format!("{site}/torch/version.py"), format!("cuda = {cuda}")),
@@ -43,10 +47,11 @@ fn each_env_is_listed_with_how_it_fits_the_cards() {
             .unwrap()
     };
     let fits = [".venv", "old", "cpu", "good"].map(|name| listed(name)["fit"].clone());
+    let record = sandbox.path("home/.conda/envs/good/conda-meta/all-1-0.json");
     assert_eq!(json!(fits), json!(["proven", "no-kernels", "cpu-build", "fits"]));
     assert_eq!(
         (&listed("good")["cuda"], &listed("good")["bytes"]),
-        (&json!("12.4"), &json!("cuda = '12.4'".len()))
+        (&json!("12.4"), &json!("cuda = '12.4'".len() as u64 + record.metadata().unwrap().len()))
     );
     sandbox.torchup(&["env", "list"]).run().exits(0).says(".venv *");
 }
@@ -71,8 +76,8 @@ fn only_what_torchup_made_is_removed_unless_forced() {
     // As after `python -m venv .`.
     sandbox.write("pyvenv.cfg", "");
     sandbox.write("lib/mine.py", "");
-    sandbox.torchup(&["env", "remove", ".", "--yes", "--force"]).run().exits(2).says("by hand");
-    assert!(sandbox.path("project/lib/mine.py").exists());
+    sandbox.torchup(&["env", "remove", ".", "--yes", "--force"]).run().exits(0).says("were kept");
+    assert!(sandbox.path("project/lib/mine.py").exists() && !sandbox.path("project/pyvenv.cfg").exists());
 }
 
 #[test]

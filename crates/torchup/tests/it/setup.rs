@@ -214,7 +214,8 @@ fn an_env_whose_python_is_gone_is_rebuilt_and_kept() {
     sandbox.write(".venv/notes.txt", "mine");
     sandbox.command("sh").args(["-c", "ln -sf /gone/python .venv/bin/python"]).run().exits(0);
     sandbox.setup(&["--yes"]).run().exits(0).says(".venv.old-1");
-    assert!(sandbox.path("project/.venv.old-1/notes.txt").exists());
+    assert!(sandbox.path("project/.venv.old-1/pyvenv.cfg").exists());
+    assert!(sandbox.path("project/.venv/notes.txt").exists());
 }
 
 #[test]

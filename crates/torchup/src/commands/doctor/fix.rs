@@ -244,7 +244,7 @@ impl<'a> Mender<'a> {
             }
             Ok(edits.into_iter().flatten().collect::<Vec<_>>())
         })?;
-        change.amend(self.lock, edits.iter().flat_map(Edit::writes), || {
+        change.amend(self.lock, self.situation.uv()?, edits.iter().flat_map(Edit::writes), || {
             let (uv, python) = (self.situation.uv()?, &self.env.interpreter);
             // Wheels can share a file, so all that goes must go before anything comes.
             for edit in edits.iter().filter(|edit| !edit.remove.is_empty()) {

@@ -169,6 +169,7 @@ fn attempt(args: &Args, report: &mut Report) -> Result<Exit> {
     command.args(&args.command[1..]);
     if let Some(env) = &env {
         activation::check_reaches(env, Path::new(&args.command[0]))?;
+        torchup_host::env::relocation::refuse_moved(env)?;
         activation::apply(env, &mut command)?;
         report.env = Some(env.root.clone());
         if transaction::is_pending(&env.root) {

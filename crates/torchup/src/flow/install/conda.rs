@@ -201,17 +201,19 @@ impl<'a> Installer<'a> {
             let conda =
                 obtain(self.situation.target.platform, &self.situation.storage, &self.situation.network)?;
             let transaction = slot.insert(Transaction::begin(self.lock)?);
-            transaction.expect_conda()?;
             if self.existing.is_some() && self.reusable().is_none() {
                 transaction.empty_env()?;
             }
-            if !displaced.is_empty() {
-                state.pin(root, Vec::new())?;
-                conda.remove(root, &displaced)?;
-            }
-            if must_fill {
-                self.run_conda(&conda, order.clone(), &mut state)?;
-            }
+            transaction.run_conda(&conda, || {
+                if !displaced.is_empty() {
+                    state.pin(root, Vec::new())?;
+                    conda.remove(root, &displaced)?;
+                }
+                if must_fill {
+                    self.run_conda(&conda, order.clone(), &mut state)?;
+                }
+                Ok::<_, Problem>(())
+            })?;
         }
         let env =
             env::at(root).filter(|env| env.kind == EnvKind::Conda && env.python == Some(self.choice.python));
@@ -244,10 +246,8 @@ impl<'a> Installer<'a> {
         let interpreter = || env::at(&root).filter(|env| env.python.is_some()).map(|env| env.interpreter);
         if interpreter().is_none() {
             let mut transaction = Transaction::begin(&lock)?;
-            transaction.expect_conda()?;
-            if let Err(problem) =
-                fill(&conda, &root, &mut order, &Solve { is_private: true, ..Solve::default() })
-            {
+            let solve = Solve { is_private: true, ..Solve::default() };
+            if let Err(problem) = transaction.run_conda(&conda, || fill(&conda, &root, &mut order, &solve)) {
                 transaction.roll_back()?;
                 if problem.exit != Exit::Failed {
                     return Err(problem);

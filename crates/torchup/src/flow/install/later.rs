@@ -259,7 +259,14 @@ impl<'a> Installer<'a> {
         }
         let before = packages::stamp(&env);
         for later in &self.plan.later {
-            match self.build(&env, later) {
+            let built = match &mut change.transaction {
+                Some(transaction) => {
+                    transaction
+                        .install_wheels(self.situation.uv()?, later.name.clone(), || self.build(&env, later))
+                }
+                None => self.build(&env, later),
+            };
+            match built {
                 Ok(changes) => {
                     let from_source =
                         changes.added.into_iter().filter(|(_, version)| version.contains("://"));

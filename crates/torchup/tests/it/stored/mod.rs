@@ -107,7 +107,7 @@ fn the_first_format_of_a_journal_is_undone() {
     }
     transaction::recover(&EnvLock::acquire(&sandbox.path("project/.venv"), || ()).unwrap()).unwrap();
     let left = sandbox.command("sh").args(["-c", "find .venv -type f ! -name lock | sort"]).run().stdout;
-    assert_eq!(left, ".venv/.torchup/set-aside-1/mine.txt\n.venv/old.txt\n");
+    assert_eq!(left, ".venv/mine.txt\n.venv/old.txt\n");
 }
 
 #[test]
@@ -185,8 +185,8 @@ fn assert_left_untouched(sandbox: &Sandbox, path: &str, newer: &str, commands: &
     for (words, code) in commands {
         let words = words.replace("LOCAL", "--no-index -f ../wheels");
         let outcome = sandbox.torchup(&words.split(' ').collect::<Vec<_>>()).run();
-        let is_said =
-            outcome.stderr.contains("has format 2") && outcome.stderr.contains(places::file_name(&path));
+        let is_said = outcome.stderr.contains("knows formats up to")
+            && outcome.stderr.contains(places::file_name(&path));
         assert!(is_said && outcome.code == *code, "{words}, with {}: {outcome:?}", path.display());
         assert_eq!(std::fs::read_to_string(&path).unwrap(), newer, "{words}");
         assert!(files_in(&project) == before, "{words}, with {}", path.display());
@@ -211,7 +211,11 @@ fn a_newer_format_is_named_and_left_untouched() {
         NEWER_JSON,
         &[change, remove, ("verify", 0), ("doctor", 0), ("env list", 0), ("export requirements", 2)],
     );
-    check(JOURNAL, NEWER_JSON, &[change, toolkit, ("doctor --fix --yes LOCAL", 2)]);
+    check(
+        JOURNAL,
+        &NEWER_JSON.replace('2', "3"),
+        &[change, remove, toolkit, ("doctor --fix --yes LOCAL", 2)],
+    );
     check(VARIABLES, NEWER_JSON, &[change, toolkit, run, ("verify", 2)]);
     check(CONSTRAINTS, &sample("constraints.txt").replace("format 1", "format 2"), &[change]);
     check(TOOLKIT, NEWER_JSON, &[toolkit]);

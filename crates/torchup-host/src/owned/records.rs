@@ -1,0 +1,115 @@
+//! The lists that installers keep of the files they wrote.
+
+use std::path::{Component, Path, PathBuf};
+
+use torchup_core::requirement::normalize;
+use torchup_core::text;
+
+use crate::conda::meta;
+use crate::places;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Installer {
+    /// pip or uv, with the package's normalised name.
+    Wheel(String),
+    Conda,
+}
+
+/// Its paths are relative to the env.
+#[derive(Debug)]
+pub struct Record {
+    pub path: PathBuf,
+    pub installer: Installer,
+    pub files: Vec<PathBuf>,
+}
+
+/// Relative to the env. A venv whose Python was swapped by hand has several.
+pub(super) fn site_folders(root: &Path) -> Vec<PathBuf> {
+    let mut libraries = places::entries(&root.join("lib"));
+    // conda links lib/python3.1 to lib/python3.1x.
+    let is_alias = |path: &Path| path.read_link().is_ok_and(|target| target.components().count() == 1);
+    libraries.retain(|path| places::file_name(path).starts_with("python") && !is_alias(path));
+    let of_unix = libraries.iter().map(|library| Path::new("lib").join(places::file_name(library)));
+    let sites = of_unix.chain(["Lib".into()]).map(|library| library.join("site-packages"));
+    sites.filter(|site| root.join(site).is_dir()).collect()
+}
+
+/// `None` if it leads out of the env.
+fn resolve(root: &Path, base: &Path, listed: &Path) -> Option<PathBuf> {
+    let (mut path, listed) = match listed.strip_prefix(root) {
+        Ok(within) => (PathBuf::new(), within),
+        Err(_) => (base.to_owned(), listed),
+    };
+    for part in listed.components() {
+        match part {
+            Component::Normal(name) => path.push(name),
+            Component::ParentDir => path.pop().then_some(())?,
+            Component::CurDir => {}
+            Component::RootDir | Component::Prefix(_) => return None,
+        }
+    }
+    Some(path)
+}
+
+/// The path in a line of a RECORD. The hash and the size never hold a comma, and the path may.
+fn path_in_line(line: &str) -> Option<String> {
+    Some(line.rsplitn(3, ',').nth(2)?.trim_matches('"').replace("\"\"", "\""))
+}
+
+impl Record {
+    /// The file that a line of a wheel's RECORD is about.
+    pub fn file_in_line(&self, root: &Path, line: &str) -> Option<PathBuf> {
+        resolve(root, self.path.ancestors().nth(2)?, path_in_line(line)?.as_ref())
+    }
+}
+
+fn of_wheel(root: &Path, site: &Path, info: &str) -> Option<Record> {
+    let read = |path: &Path| text::decode(&std::fs::read(root.join(path)).unwrap_or_default());
+    let (path, files) = match info.rsplit_once('.')?.1 {
+        "dist-info" => {
+            let path = site.join(info).join("RECORD");
+            let content = read(&path);
+            let listed = content.lines().filter_map(path_in_line);
+            (path, listed.filter_map(|file| resolve(root, site, file.as_ref())).collect())
+        }
+        "egg-info" => {
+            let (folder, path) = (site.join(info), site.join(info).join("installed-files.txt"));
+            let files =
+                read(&path).lines().filter_map(|file| resolve(root, &folder, file.as_ref())).collect();
+            (path, files)
+        }
+        _ => return None,
+    };
+    Some(Record { path, installer: Installer::Wheel(normalize(info.split('-').next()?)), files })
+}
+
+pub(super) fn read_all(root: &Path) -> Vec<Record> {
+    let mut records = Vec::new();
+    for site in site_folders(root) {
+        let entries = places::entries(&root.join(&site));
+        records.extend(entries.iter().filter_map(|entry| of_wheel(root, &site, places::file_name(entry))));
+    }
+    for record in meta::records(root) {
+        let files =
+            meta::files(&record).iter().filter_map(|file| resolve(root, Path::new(""), file)).collect();
+        let path = Path::new("conda-meta").join(places::file_name(&record));
+        records.push(Record { path, installer: Installer::Conda, files });
+    }
+    records
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_cannot_name_a_file_outside_the_env() {
+        let within = |listed: &str| resolve(Path::new("/env"), Path::new("lib/site"), Path::new(listed));
+        assert_eq!(within("../../bin/tool").unwrap(), Path::new("bin/tool"));
+        assert_eq!(within("/env/share/a").unwrap(), Path::new("share/a"));
+        assert_eq!(
+            [within("../../../train.py"), within("/etc/passwd"), within("/env/../a")],
+            [None, None, None]
+        );
+    }
+}

@@ -1,0 +1,60 @@
+//! A package that is half installed has no record in the env yet. Its installer's cache, where it lies
+//! unpacked, tells which files are its.
+
+use std::path::{Path, PathBuf};
+
+use super::{OwnedPath, tree};
+use crate::places;
+
+/// mamba 2 sorts packages into folders by their address.
+const DEEPEST_CONDA_PACKAGE: usize = 8;
+
+pub struct Unpacked {
+    /// The one that was last of use comes first.
+    packages: Vec<PathBuf>,
+}
+
+fn find_conda_packages(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) {
+    if folder.join("info/index.json").is_file() {
+        found.extend(
+            [folder.to_owned(), folder.join("site-packages")].into_iter().filter(|path| path.is_dir()),
+        );
+    } else if depth > 0 {
+        for entry in places::entries(folder) {
+            find_conda_packages(&entry, depth - 1, found);
+        }
+    }
+}
+
+impl Unpacked {
+    pub fn in_caches<'a>(
+        uv: impl Iterator<Item = &'a PathBuf>,
+        conda: impl Iterator<Item = &'a PathBuf>,
+    ) -> Self {
+        let buckets = uv.flat_map(|cache| places::entries(cache));
+        let archives = buckets.filter(|bucket| places::file_name(bucket).starts_with("archive-v"));
+        let mut packages: Vec<PathBuf> = archives.flat_map(|bucket| places::entries(&bucket)).collect();
+        for cache in conda {
+            find_conda_packages(cache, DEEPEST_CONDA_PACKAGE, &mut packages);
+        }
+        Self { packages }
+    }
+
+    /// A package must have a file at the same place with the same bytes, or more of them: a copy can be cut short.
+    pub fn claim(&mut self, root: &Path, file: &Path) -> Option<OwnedPath> {
+        let in_site: PathBuf = file.iter().skip_while(|part| *part != "site-packages").skip(1).collect();
+        let path = root.join(file);
+        let is_from = |original: PathBuf| {
+            tree::same_content(&path, &original)
+                || path.read_link().is_ok_and(|target| target == original)
+                || original.is_file()
+                    && !path.is_symlink()
+                    && tree::is_start_of(&path, &original).unwrap_or(false)
+        };
+        let place = self.packages.iter().position(|package| {
+            in_site.file_name().is_some() && is_from(package.join(&in_site)) || is_from(package.join(file))
+        })?;
+        self.packages[..=place].rotate_right(1);
+        Some(OwnedPath(path))
+    }
+}

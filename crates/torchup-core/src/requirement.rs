@@ -153,6 +153,7 @@ impl FromStr for Requirement {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let text = &crate::text::with_plain_spaces(text);
         if text.matches('(').count() > MOST_BRACKETS {
             return Err(crate::msg!("requirement-too-nested", limit = MOST_BRACKETS).to_string());
         }

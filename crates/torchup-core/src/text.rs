@@ -75,6 +75,12 @@ pub fn is_zero_width(character: char) -> bool {
     )
 }
 
+/// Text from a page or a chat, as it would have been typed.
+pub fn with_plain_spaces(text: &str) -> String {
+    let plain = |c: char| if c.is_whitespace() && !c.is_ascii() { ' ' } else { c };
+    text.chars().filter(|&c| !is_zero_width(c)).map(plain).collect()
+}
+
 /// Escapes control characters, so that another user's text cannot drive the terminal.
 pub fn printable(text: &str) -> String {
     escaped(text, drives_terminal)

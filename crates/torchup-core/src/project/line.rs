@@ -138,7 +138,14 @@ impl Reader<'_> {
     }
 
     pub(super) fn add_requirement(&mut self, written: &str, text: &Text, line: usize) -> Result<()> {
-        let mut value = parse(written.trim()).map_err(|reason| text.malformed(line, reason))?;
+        let mut value = parse(written.trim()).map_err(|reason| {
+            let words: Vec<&str> = written.split([' ', '\t', ',']).filter(|word| !word.is_empty()).collect();
+            let is_package = |word: &&str| word.starts_with(char::is_alphabetic) && parse(word).is_ok();
+            if words.len() > 1 && words.iter().all(is_package) {
+                return text.malformed(line, msg!("requirements-several"));
+            }
+            text.malformed(line, reason)
+        })?;
         let origin = text.origin(line);
         if let Some((dead, real)) = PLACEHOLDERS.iter().find(|(dead, _)| *dead == value.name()) {
             self.note(msg!("project-placeholder", origin = origin, name = dead, real = real));

@@ -1,10 +1,14 @@
 //! pip's requirements format.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::reader::{Reader, Text, joined};
 use super::{Located, PackageSource, is_torch_index, variant_of_index};
-use crate::msg;
 use crate::problem::Result;
 use crate::source_url::UrlVariables;
+use crate::{msg, text};
 
 /// The options that pip takes in a file: long name, short name, and whether a value follows.
 const OPTIONS: [(&str, &str, bool); 22] = [
@@ -44,7 +48,7 @@ fn logical_lines(text: &str) -> Vec<(usize, String)> {
     let mut continued = false;
     for (line, number) in text.lines().zip(1..) {
         // Files that were joined with `cat` keep a byte-order mark in the middle.
-        let code = without_comment(line.trim_start_matches('\u{feff}'));
+        let code = without_comment(line.trim_matches(text::is_zero_width));
         let part = code.strip_suffix('\\').unwrap_or(code);
         match lines.last_mut() {
             Some((_, open)) if continued => open.push_str(part),
@@ -94,6 +98,17 @@ fn options(text: &str) -> Result<Vec<(&'static str, String)>, String> {
     Ok(found)
 }
 
+/// A line from a README or a notebook.
+fn is_shell_command(line: &str) -> bool {
+    static COMMAND: LazyLock<Regex> = LazyLock::new(|| {
+        let before = r"[\s!%$>]*(?:sudo\s+)?(?:\w+=[!-~]+\s+)*(?:(?:python|py)[\d.]*\s+-m\s+|uv\s+)?";
+        let programs = r"pip[\d.]*|pipenv|uv|poetry|conda|mamba|micromamba|mim|apt|apt-get|yum|dnf|brew|git";
+        let pattern = format!(r"(?i-u)^{before}(?:{programs})\s+(?:install|add|clone|create|activate)\b");
+        Regex::new(&pattern).expect("a fixed pattern")
+    });
+    COMMAND.is_match(line)
+}
+
 /// What `conda list --export` writes, often under the name requirements.txt.
 fn is_conda_list(lines: &[(usize, String)]) -> bool {
     let has_build = |line: &str| {
@@ -136,6 +151,13 @@ impl Reader<'_> {
         text: &Text,
         line: usize,
     ) -> Result<()> {
+        // A folder's name may really have such a space in it.
+        let plain = text::with_plain_spaces(written);
+        let is_path = plain != written && self.files.kind(&joined(self.root, written.trim())).is_some();
+        let written = if is_path { written } else { without_comment(&plain) };
+        if is_shell_command(written) {
+            return Err(text.malformed(line, msg!("requirements-is-command")));
+        }
         // A URL that was continued over lines is whole only here.
         self.project.variables.read(written, |name| self.files.variable(name));
         let written = UrlVariables::expand(written.trim(), |name| self.files.variable(name));

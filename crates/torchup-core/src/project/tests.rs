@@ -57,6 +57,47 @@ fn parts(extras: &[&str], groups: &[&str]) -> Options {
 }
 
 #[test]
+fn pasted_spaces_read_like_typed_ones() {
+    let clean = " --extra-index-url https://h.test/simple\nalpha <2 ; os_name == 'posix' # why\n \nbeta ==1 --hash sha256:0\n";
+    let expected = project(&[("requirements.txt", clean)]);
+    for space in ["\u{a0}", "\u{3000}", "\u{202f}", " \u{200b}", "\u{200e} "] {
+        assert_eq!(project(&[("requirements.txt", &clean.replace(' ', space))]), expected, "{space:?}");
+    }
+    let own = project(&[("requirements.txt", "./my\u{3000}lib"), ("my\u{3000}lib/setup.py", "setup()")]);
+    assert!(!own.trees[0].value.is_absent);
+}
+
+#[test]
+fn a_pasted_command_or_password_is_named_as_that() {
+    for (line, reason) in [
+        ("pip install torch", "is-command"),
+        ("!python3 -m pip install -e .", "is-command"),
+        ("MAX_JOBS=4 uv pip install flash-attn", "is-command"),
+        ("$ conda install pytorch -c pytorch", "is-command"),
+        ("git clone https://h.test/a", "is-command"),
+        ("torch torchvision==0.20", "several"),
+        ("-i https://me:12/SEKRET@h.test/simple", "login-unescaped"),
+        ("a @ https://me:SEKRET#x@h.test/a.whl", "login-unescaped"),
+    ] {
+        let problem = read_with(&[("requirements.txt", line)], &Options::default()).unwrap_err();
+        assert!(problem.to_string().contains(reason), "{problem}");
+        assert!(!format!("{problem:?}").contains("SEKRET"));
+    }
+}
+
+#[test]
+fn a_projects_urls_show_their_variables() {
+    let lines = "-i https://me:${TOKEN}@h.test/simple\n-f https://h.test/${TOKEN}/\n\
+                 a @ https://h.test/a.zip?v=${TOKEN}\ngit+https://h.test/${TOKEN}/b";
+    let project = project(&[("requirements.txt", lines)]);
+    assert_eq!(project.urls().count(), 4);
+    for url in project.urls() {
+        assert!(lines.contains(&url.to_string()) && url.expose().contains("secret"), "{url}");
+    }
+    assert!(!format!("{project:?}").contains("secret"));
+}
+
+#[test]
 fn what_would_crash_or_stall_the_parser_is_refused() {
     let repeated = |count, part: fn(usize) -> String, joint| text::join((0..count).map(part), joint);
     for (lines, reason) in [

@@ -3,6 +3,8 @@
 
 mod last_exception;
 #[cfg(unix)]
+mod script;
+#[cfg(unix)]
 mod unix;
 #[cfg(not(unix))]
 mod windows;
@@ -63,6 +65,9 @@ fn cannot_start(command: &Command, is_missing: bool, reason: &str) -> Problem {
             msg!("process-cannot-start", program = program.display(), reason = reason),
         );
     }
+    if locate(command).is_some_and(|path| path.is_file()) {
+        return Problem::new(Exit::Code(127), msg!("run-no-loader", program = program.display()));
+    }
     let problem = Problem::new(Exit::Code(127), msg!("run-not-found", program = program.display()));
     if Path::new(program).extension() == Some(OsStr::new("py")) {
         problem.hint(msg!("run-hint-python", script = program.display()))
@@ -100,7 +105,16 @@ fn locate(command: &Command) -> Option<PathBuf> {
 
 /// So that nobody waits in the queue to learn of a typing error.
 pub fn check_exists(command: &Command) -> Result<(), Problem> {
-    locate(command).map(drop).ok_or_else(|| cannot_start(command, true, ""))
+    let program = locate(command).ok_or_else(|| cannot_start(command, true, ""));
+    #[cfg(unix)]
+    if let Ok(path) = &program {
+        script::check(path, |interpreter| {
+            let mut other = Command::new(interpreter);
+            copy_variables(command, &mut other);
+            locate(&other).is_some()
+        })?;
+    }
+    program.map(drop)
 }
 
 /// Whether a process on a card is known not to be a job's of ours. An MPS server works for others.

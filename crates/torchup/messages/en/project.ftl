@@ -4,6 +4,7 @@ project-malformed = cannot read { $origin }: { $reason }
 project-malformed-hint = correct that line, or name another file with `-r`
 url-login-unescaped = the URL's login holds `/`, `?` or `#`; write these as %2F, %3F and %23, and an `@` of the path as %40
 requirements-is-command = this is a shell command, and the file takes one package on each line, as in `torch==2.5.1`
+requirements-several = give each package a line of its own, and put `#` before a comment
 requirement-too-nested = more than { $limit } brackets
 requirement-not-ascii = `{ $character }` cannot be part of a requirement; use ASCII punctuation, and put a space before a comment's `#`
 requirement-too-intricate = its marker has more than { $tests } tests, or more than { $open } different ones of `extra` or by `in`

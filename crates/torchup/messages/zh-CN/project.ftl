@@ -4,6 +4,7 @@ project-malformed = 无法解析 { $origin }：{ $reason }
 project-malformed-hint = 请改正这一行，或用 `-r` 指定别的文件
 url-login-unescaped = URL 的登录信息中含有 `/`、`?` 或 `#`；请分别写成 %2F、%3F 和 %23，路径中的 `@` 写成 %40
 requirements-is-command = 这是一条 shell 命令，而此文件每行只写一个包，例如 `torch==2.5.1`
+requirements-several = 每个包请单独写一行，注释前请加 `#`
 requirement-too-nested = 括号超过 { $limit } 个
 requirement-not-ascii = 依赖项中不能出现 `{ $character }`；请使用半角标点，并在注释的 `#` 前加一个空格
 requirement-too-intricate = 其环境标记的条件超过 { $tests } 个，或不同的 `extra` 与 `in` 条件超过 { $open } 个

@@ -20,6 +20,7 @@ mod pick;
 mod plan;
 mod projects;
 mod run;
+mod secrets;
 mod setup;
 mod shells;
 mod slurm;

@@ -50,10 +50,16 @@ fn end_of_login(rest: &str) -> Option<usize> {
 
 /// The same for a login as people paste it, with `/`, `@`, `#`, `?` or a space in it and nothing escaped.
 fn end_of_pasted_login(rest: &str) -> Option<usize> {
-    let line = rest.split('\n').next()?.split("://").next()?;
+    static NEXT_URL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i-u)\n|(?:https?|ssh|git|file|ftp|socks\w*)://").expect("a fixed pattern")
+    });
+    if !rest.contains('@') {
+        return None;
+    }
+    let line = NEXT_URL.split(rest).next()?;
     let word = line.split(char::is_whitespace).next()?;
     let head = word.split(['/', '?', '#']).next()?;
-    if !line.contains('@') || word.starts_with('/') {
+    if word.starts_with('/') {
         return None;
     }
     let strict = end_of_login(word);

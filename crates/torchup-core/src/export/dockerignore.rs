@@ -1,5 +1,7 @@
 //! What an image's build context leaves out, in the syntax of `.dockerignore`.
 
+use std::collections::HashSet;
+
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use super::MARK;
@@ -10,6 +12,8 @@ const SECRETS: &str = ".env .env.* *.env .envrc .netrc _netrc .pypirc pip.conf p
     .npmrc .git .git-credentials .ssh .gnupg .aws .azure .kube .docker .huggingface .s3cfg .boto .pgpass rclone.conf \
     kaggle.json id_rsa* id_dsa* id_ecdsa* id_ed25519* *.pem *.key *.p12 *.pfx *.ppk *.jks credentials.json \
     client_secret*.json service?account*.json secrets.json secrets.toml secrets.yaml secrets.yml .secrets";
+/// These enclose the user's own lines in a file of ours.
+const KEPT: [&str; 2] = ["# >>> yours", "# <<< yours"];
 const BULK: [&str; 4] = [".venv", "**/__pycache__", "*-bundle", "*-bundle.tar"];
 
 /// The lines of a `.dockerignore`. The last that matches a path, or a folder above it, decides.
@@ -89,8 +93,10 @@ pub struct Rules {
     pub git_ignored: Vec<String>,
     /// Paths that those patterns cover, and git does not ignore.
     pub not_git_ignored: Vec<String>,
-    /// The text of the user's own file.
-    pub users: String,
+    /// The lines of the user's own file.
+    pub users: Vec<String>,
+    /// The user's lines in the file that this one replaces.
+    pub kept: Vec<String>,
     /// Paths that the build installs from, and that the above would leave out.
     pub needed: Vec<String>,
     /// Paths that always stay out: envs, bundles, and files with a password in a URL.
@@ -98,13 +104,30 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// Takes over the user's lines from the file that is to be replaced, since they may keep a secret out.
+    pub fn keep_from(&mut self, replaced: &str, is_edited: bool) {
+        let ours = self.to_text();
+        let ours: HashSet<&str> = ours.lines().collect();
+        let mut is_within = false;
+        for line in replaced.lines() {
+            if KEPT.contains(&line) {
+                is_within = line == KEPT[0];
+            } else if is_within || is_edited && !ours.contains(line) {
+                self.kept.push(line.to_owned());
+            }
+        }
+    }
+
     pub fn to_text(&self) -> String {
         let exception = |path: &String| format!("!{}", literal(path));
         let mut lines =
             vec![format!("{MARK} dockerfile`: what git ignores, envs and secrets stay out of the image.")];
         lines.extend(self.git_ignored.iter().cloned());
         lines.extend(self.not_git_ignored.iter().map(exception));
-        lines.extend(self.users.lines().map(str::to_owned));
+        lines.extend(self.users.iter().cloned());
+        if !self.kept.is_empty() {
+            lines.push(format!("{}\n{}\n{}", KEPT[0], self.kept.join("\n"), KEPT[1]));
+        }
         lines.extend(self.needed.iter().map(exception));
         lines.extend(BULK.map(String::from));
         lines.extend(self.excluded.iter().map(|path| literal(path)));
@@ -121,8 +144,11 @@ mod tests {
 
     #[test]
     fn no_exception_lets_a_secret_in() {
-        let rules =
-            Rules { users: "*\n!src\n!.env\n".into(), needed: vec!["wheels".into()], ..Rules::default() };
+        let rules = Rules {
+            users: ["*", "!src", "!.env"].map(String::from).into(),
+            needed: vec!["wheels".into()],
+            ..Rules::default()
+        };
         let patterns = Patterns::new(&rules.to_text());
         for path in
             [".env", "src/.env.prod", "src/.aws/credentials", "wheels/pip.conf", "src/tls.key", "data"]

@@ -77,7 +77,7 @@ fn map_urls(text: &str, change: impl Fn(&str) -> String) -> String {
 }
 
 fn host(url: &str) -> String {
-    let url = without_login(url);
+    let url = without_login(&url.replace(' ', "%20"));
     let rest = url.split_once("://").map_or("", |(_, rest)| rest);
     rest.split(|c: char| !c.is_alphanumeric() && !".-_".contains(c)).next().unwrap_or_default().to_lowercase()
 }
@@ -238,6 +238,14 @@ impl UrlVariables {
                 self.add_value(&written, &name, &value, &host(url));
             }
         }
+    }
+
+    /// The URLs as they were written, less any secret that was written out. [`Self::read`] takes them back.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        self.templates.iter().map(|Template { written, package, .. }| {
+            let url = without_credentials(written);
+            package.as_ref().map_or(url.clone(), |package| format!("{package} @ {url}"))
+        })
     }
 
     pub fn extend(&mut self, other: &Self) {

@@ -201,6 +201,7 @@ pub fn constrain(
         format!("{} @ {}", wheel.name, text::without_credentials(&variables.hide(&wheel.location)))
     }));
     content.extend_from_slice(constraints);
+    super::url_variables::remember(&env.root, variables)?;
     store::replace(&constraints_path(&env.root), content.join("\n") + "\n")?;
     let url = places::file_url(&constraints_path(&env.root));
     tell_pip(env, &url)?;

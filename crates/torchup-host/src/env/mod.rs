@@ -14,6 +14,7 @@ mod rollback;
 mod search;
 mod snapshot;
 pub mod transaction;
+pub mod url_variables;
 
 use std::path::{Path, PathBuf};
 

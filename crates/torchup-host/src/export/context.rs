@@ -124,16 +124,14 @@ impl Context<'_> {
         let path = self.rules_path(dockerfile)?;
         let (git_ignored, not_git_ignored) = self.git_rules()?;
         let mut rules = Rules { git_ignored, not_git_ignored, excluded: self.bulk(), ..Rules::default() };
-        for users in [
-            dockerfile.with_added_extension("dockerignore"),
-            self.folder.join(".containerignore"),
-            self.folder.join(SHARED_FILE),
-        ] {
-            let text = written::read(&users)?;
-            if rules.users.is_empty() && !written::is_unedited(&text) {
-                rules.users = text;
+        for name in [".containerignore", SHARED_FILE] {
+            let text = written::read(&self.folder.join(name))?;
+            if !written::is_unedited(&text) {
+                rules.users.extend(written::body(&text).lines().map(str::to_owned));
             }
         }
+        let replaced = written::read(&path)?;
+        rules.keep_from(&written::body(&replaced), !written::is_unedited(&replaced));
         for file in self.files_with_credentials() {
             // A package's build reads its own dependency files.
             if self.needed.iter().any(|folder| folder == "." || Path::new(&file).starts_with(folder)) {

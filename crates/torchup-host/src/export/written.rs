@@ -9,7 +9,7 @@ use torchup_core::problem::{Problem, Result};
 
 use crate::store;
 
-const CHECKSUM: &str = "# Checksum, so that an edited file is not replaced unasked: ";
+const CHECKSUM: &str = "# checksum: ";
 const CHECKSUM_DIGITS: usize = 16;
 const LARGEST_FILE: u64 = 32 << 20;
 
@@ -24,7 +24,13 @@ pub fn with_checksum(content: &str) -> String {
 }
 
 fn without_checksum(text: &str) -> String {
-    text.split_inclusive('\n').filter(|line| !line.starts_with(CHECKSUM)).collect()
+    let lines = text.split_inclusive('\n').enumerate();
+    lines.filter(|(at, line)| !(*at == 1 && line.starts_with(CHECKSUM))).map(|(_, line)| line).collect()
+}
+
+/// What follows the heading and the checksum, if it has those.
+pub(super) fn body(text: &str) -> String {
+    without_checksum(text).split_inclusive('\n').skip(usize::from(text.starts_with(MARK))).collect()
 }
 
 pub(super) fn is_unedited(text: &str) -> bool {

@@ -87,6 +87,8 @@ fn a_variables_value_reaches_no_message_and_no_export() {
     }
     torchup(&["export", "lock"], TOKEN).exits(2).says("${TOK}");
     torchup(&["export", "bundle"], TOKEN).exits(0);
+    sandbox.write("requirements.txt", "torch\n");
+    torchup(&["export", "requirements"], "").exits(0).says(&line);
     // PEP 610 has the installer record the real URL, and uv's cache is its own.
     let search = ["-rl", "SEKRET", "--exclude=direct_url.json", "--exclude-dir=uv", ".", "../home"];
     assert_eq!(sandbox.command("grep").args(search).run().stdout, "");
@@ -170,7 +172,10 @@ fn an_edited_export_is_replaced_only_with_leave() {
         export().run().exits(2).says("replaced");
         assert_eq!(read(&sandbox, name), edited);
         export().arg("--yes").run().exits(0);
-        assert!(!read(&sandbox, name).contains("# mine"), "{name}");
+        export().run().exits(0);
+        // A line that may keep a secret out of the image is never dropped.
+        let kept = usize::from(name.ends_with("dockerignore"));
+        assert_eq!(read(&sandbox, name).matches("# mine").count(), kept, "{name}");
     }
 }
 

@@ -173,6 +173,7 @@ impl Export {
         .ok_or_else(|| refusal(msg!("export-no-torch", path = path.display())))?;
         let mut frozen =
             frozen(&situation, &version, variant, python, export::installed(&env, &situation.folder));
+        env::url_variables::recall(&env.root, &mut situation.project.variables)?;
         frozen.recognise_variables(&mut situation.project.variables);
         ui::safe::conceal(&situation.project.variables);
         for package in &mut frozen.packages {

@@ -1,7 +1,7 @@
 //! What a dynamic loader would do, worked out from the files alone. Nothing here loads a library or knows of torch.
 //!
-//! The formats are read by hand, a few bytes at a time: general parsers fetch whole tables and sections, which in a
-//! CUDA library run to hundreds of megabytes.
+//! `object` knows the formats. Its parsers fetch whole tables and sections, so the large ones are read here, a few
+//! records at a time.
 
 #![forbid(unsafe_code)]
 

@@ -3,110 +3,108 @@
 use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
+use object::pe::{self, ImageDosHeader, ImageImportDescriptor, ImageNtHeaders64, ImageSectionHeader};
+use object::read::pe::ImageNtHeaders;
+use object::{LittleEndian as LE, U16, U32};
+
 use crate::fatbin::{self, Kernels};
 use crate::replay::{Failure, Route};
-use crate::source::{Defect, Fields, Files, Source, read, read_text, read_up_to};
+use crate::source::{Defect, Files, Source, as_records, parse_with, read_header, read_text, read_up_to};
 
-const PE32_PLUS: u16 = 0x20b;
-const IMPORTS: usize = 1;
-const RESOURCES: usize = 2;
-const WRITABLE: u32 = 0x8000_0000;
 const FIXED_FILE_INFO: u32 = 0xfeef_04bd;
-const MOST_IMPORTS: u64 = 1024;
+const LARGEST_IMPORT_TABLE: u64 = 1024 * size_of::<ImageImportDescriptor>() as u64;
 /// A runtime DLL's resources are its version and little else.
 const RESOURCES_SEARCHED: u64 = 1 << 16;
-
-struct Section {
-    name: [u8; 8],
-    address: u32,
-    memory: u32,
-    offset: u64,
-    size: u64,
-    flags: u32,
-}
 
 pub struct Pe {
     /// Without those that are loaded on first use.
     pub imports: Vec<String>,
     source: Box<dyn Source>,
-    sections: Vec<Section>,
-    optional_header: Vec<u8>,
+    sections: Vec<ImageSectionHeader>,
+    resources_address: Option<u32>,
+}
+
+/// Where the headers of a 64-bit DLL start. `object` has one error for all the ways in which a file is none.
+fn find_headers(source: &dyn Source) -> Result<u64, Defect> {
+    if read_header::<U16<LE>>(source, 0)?.get(LE) != pe::IMAGE_DOS_SIGNATURE {
+        return Err(Defect::NotALibrary);
+    }
+    let start = read_header::<ImageDosHeader>(source, 0)?.nt_headers_offset().into();
+    if read_header::<U32<LE>>(source, start)?.get(LE) != pe::IMAGE_NT_SIGNATURE {
+        return Err(Defect::NotALibrary);
+    }
+    let headers: ImageNtHeaders64 = read_header(source, start)?;
+    if !headers.is_valid_optional_magic() {
+        return Err(Defect::Foreign);
+    }
+    if u64::from(headers.optional_header.size_of_headers.get(LE)) > source.size() {
+        return Err(Defect::Truncated);
+    }
+    Ok(start)
 }
 
 impl Pe {
     pub fn parse(source: Box<dyn Source>) -> Result<Self, Defect> {
-        let whole = |offset: u64, length: u64| {
-            if offset + length > source.size() {
-                Err(Defect::Truncated)
-            } else {
-                read(&*source, offset, length)
-            }
+        let mut offset = find_headers(&*source)?;
+        let (sections, [imports_address, resources_address]) = parse_with(&*source, |file| {
+            let (headers, directories) = ImageNtHeaders64::parse(file, &mut offset)?;
+            let sections: Vec<ImageSectionHeader> = headers.sections(file, offset)?.iter().copied().collect();
+            let address = |index| Some(directories.get(index)?.virtual_address.get(LE));
+            Ok((
+                sections,
+                [pe::IMAGE_DIRECTORY_ENTRY_IMPORT, pe::IMAGE_DIRECTORY_ENTRY_RESOURCE].map(address),
+            ))
+        })?;
+        let end = |section: &ImageSectionHeader| {
+            u64::from(section.pointer_to_raw_data.get(LE)) + u64::from(section.size_of_raw_data.get(LE))
         };
-        if whole(0, 2)? != b"MZ" {
-            return Err(Defect::NotALibrary);
-        }
-        let start = u64::from(whole(0, 64)?.u32(60));
-        let header = whole(start, 24)?;
-        if !header.starts_with(b"PE\0\0") {
-            return Err(Defect::NotALibrary);
-        }
-        let optional_header = whole(start + 24, header.u16(20).into())?;
-        if optional_header.u16(0) != PE32_PLUS {
-            return Err(Defect::Foreign);
-        }
-        let table = whole(start + 24 + optional_header.len() as u64, u64::from(header.u16(6)) * 40)?;
-        let section = |entry: &[u8]| Section {
-            name: entry.field(0),
-            memory: entry.u32(8),
-            address: entry.u32(12),
-            size: entry.u32(16).into(),
-            offset: entry.u32(20).into(),
-            flags: entry.u32(36),
-        };
-        let sections: Vec<Section> = table.chunks_exact(40).map(section).collect();
-        if sections.iter().any(|section| section.offset + section.size > source.size()) {
+        if sections.iter().any(|section| end(section) > source.size()) {
             return Err(Defect::Truncated);
         }
-        let mut pe = Self { imports: Vec::new(), source, sections, optional_header };
-        if let Some(start) = pe.directory(IMPORTS)? {
-            let table = read_up_to(&*pe.source, start, MOST_IMPORTS * 20)?;
-            for name in table.chunks_exact(20).map(|entry| entry.u32(12)).take_while(|&name| name != 0) {
-                pe.imports.push(read_text(&*pe.source, pe.offset_of(name)?)?);
-            }
+        let mut dll = Self { imports: Vec::new(), source, sections, resources_address };
+        if let Some(address) = imports_address {
+            dll.imports = dll.read_imports(address)?;
         }
-        Ok(pe)
+        Ok(dll)
+    }
+
+    /// `object`'s import table reads the whole section. For torch 2.5.1's `torch_cpu.dll` that is 33 MB in 9 ms,
+    /// against 0.02 MB in 0.03 ms.
+    fn read_imports(&self, address: u32) -> Result<Vec<String>, Defect> {
+        let table = read_up_to(&*self.source, self.offset_of(address)?, LARGEST_IMPORT_TABLE)?;
+        let names = as_records::<ImageImportDescriptor>(&table).iter().map(|entry| entry.name.get(LE));
+        names
+            .take_while(|&name| name != 0)
+            .map(|name| read_text(&*self.source, self.offset_of(name)?))
+            .collect()
     }
 
     fn offset_of(&self, address: u32) -> Result<u64, Defect> {
-        let within = |section: &Section| {
-            let distance = u64::from(address.checked_sub(section.address)?);
-            (distance < section.size).then_some(section.offset + distance)
-        };
-        self.sections.iter().find_map(within).ok_or(Defect::Corrupt)
-    }
-
-    fn directory(&self, index: usize) -> Result<Option<u64>, Defect> {
-        let address = self.optional_header.u32(112 + index * 8);
-        (address != 0).then(|| self.offset_of(address)).transpose()
+        let range = self.sections.iter().find_map(|section| section.pe_file_range_at(address));
+        range.map(|(offset, _)| offset.into()).ok_or(Defect::Corrupt)
     }
 
     /// The first two fields of its file version.
     pub fn version(&self) -> Option<(u16, u16)> {
-        let resources =
-            read_up_to(&*self.source, self.directory(RESOURCES).ok()??, RESOURCES_SEARCHED).ok()?;
-        let at = (0..resources.len()).step_by(4).find(|&at| resources.u32(at) == FIXED_FILE_INFO)?;
-        Some((resources.u16(at + 10), resources.u16(at + 8)))
+        let start = self.offset_of(self.resources_address?).ok()?;
+        let resources = read_up_to(&*self.source, start, RESOURCES_SEARCHED).ok()?;
+        let words = as_records::<U32<LE>>(&resources).iter().map(|word| word.get(LE));
+        // The signature, the record's own version, and then the file's.
+        let version = words.skip_while(|&word| word != FIXED_FILE_INFO).nth(2)?;
+        Some(((version >> 16).try_into().ok()?, (version & 0xffff).try_into().ok()?))
     }
 
     /// Windows charges writable sections against the commit limit, in every process that loads them.
     pub fn committed_bytes(&self) -> u64 {
-        let writable = self.sections.iter().filter(|section| section.flags & WRITABLE != 0);
-        writable.map(|section| u64::from(section.memory)).sum()
+        let is_writable =
+            |section: &&ImageSectionHeader| section.characteristics.get(LE).contains(pe::IMAGE_SCN_MEM_WRITE);
+        self.sections.iter().filter(is_writable).map(|section| u64::from(section.virtual_size.get(LE))).sum()
     }
 
     pub fn kernels(&self) -> Option<Kernels> {
-        let section = self.sections.iter().find(|section| section.name == *b".nv_fatb")?;
-        fatbin::kernels(&*self.source, section.offset, section.size.min(section.memory.into()))
+        let (start, length) =
+            self.sections.iter().find(|section| section.name == *b".nv_fatb")?.pe_file_range();
+        fatbin::kernels(&*self.source, start.into(), length.into())
     }
 }
 

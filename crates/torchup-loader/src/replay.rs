@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use object::elf::{EM_AARCH64, gnu_hash};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::Cache;
-use crate::elf::{EM_AARCH64, Elf};
+use crate::elf::Elf;
 use crate::source::{Defect, Files, read};
 use crate::symbols::{self, Import};
 
@@ -381,8 +382,7 @@ impl Object {
         let imports = self.elf.symbols().and_then(|symbols| symbols.imports(&*self.elf.source));
         let mut unbound = Vec::new();
         'imports: for import in imports.map_err(|defect| self.unusable(defect))? {
-            let (hash, version) =
-                (symbols::hash(&import.name), import.version.map(|need| need.name.as_str()));
+            let (hash, version) = (gnu_hash(&import.name), import.version.map(|need| need.name.as_str()));
             for other in scope {
                 let found = other
                     .elf

@@ -5,6 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use object::pod::{self, Pod};
+use object::read::{ReadCache, ReadCacheOps};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -115,6 +117,70 @@ pub(crate) fn read_up_to(source: &dyn Source, offset: u64, length: u64) -> Resul
     read(source, offset, length.min(source.size().saturating_sub(offset)))
 }
 
+/// As many whole records as the bytes hold.
+pub(crate) fn as_records<T: Pod>(bytes: &[u8]) -> &[T] {
+    pod::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(records, _)| records)
+}
+
+pub(crate) fn read_records<T: Pod>(source: &dyn Source, offset: u64, count: u64) -> Result<Vec<T>, Defect> {
+    Ok(as_records(&read(source, offset, count.saturating_mul(size_of::<T>() as u64))?).to_vec())
+}
+
+pub(crate) fn read_record<T: Pod>(source: &dyn Source, offset: u64) -> Result<T, Defect> {
+    read_records(source, offset, 1)?.pop().ok_or(Defect::Corrupt)
+}
+
+/// As [`read_record`], for a header: a file that ends within one was cut short.
+pub(crate) fn read_header<T: Pod>(source: &dyn Source, offset: u64) -> Result<T, Defect> {
+    if offset.saturating_add(size_of::<T>() as u64) > source.size() {
+        return Err(Defect::Truncated);
+    }
+    read_record(source, offset)
+}
+
+/// A source as `object` reads it.
+pub(crate) struct Cursor<'a> {
+    source: &'a dyn Source,
+    position: u64,
+    /// `object` drops the cause of a failed read.
+    failure: Option<Defect>,
+}
+
+impl ReadCacheOps for Cursor<'_> {
+    fn len(&mut self) -> Result<u64, ()> {
+        Ok(self.source.size())
+    }
+
+    fn seek(&mut self, position: u64) -> Result<u64, ()> {
+        self.position = position;
+        Ok(position)
+    }
+
+    fn read(&mut self, buffer: &mut [u8]) -> Result<usize, ()> {
+        let left = usize::try_from(self.source.size().saturating_sub(self.position)).unwrap_or(usize::MAX);
+        let count = left.min(buffer.len());
+        self.read_exact(&mut buffer[..count]).map(|()| count)
+    }
+
+    fn read_exact(&mut self, buffer: &mut [u8]) -> Result<(), ()> {
+        if buffer.len() as u64 > LARGEST_READ {
+            return Err(());
+        }
+        self.source.read_at(self.position, buffer).map_err(|error| self.failure = Some(error.into()))?;
+        self.position += buffer.len() as u64;
+        Ok(())
+    }
+}
+
+/// Lends the source to one of `object`'s parsers.
+pub(crate) fn parse_with<T>(
+    source: &dyn Source,
+    parser: impl FnOnce(&ReadCache<Cursor>) -> object::Result<T>,
+) -> Result<T, Defect> {
+    let cache = ReadCache::new(Cursor { source, position: 0, failure: None });
+    parser(&cache).map_err(|_| cache.into_inner().failure.unwrap_or(Defect::Corrupt))
+}
+
 pub(crate) fn until_nul(bytes: &[u8]) -> Option<&[u8]> {
     std::ffi::CStr::from_bytes_until_nul(bytes).ok().map(std::ffi::CStr::to_bytes)
 }
@@ -128,7 +194,7 @@ pub(crate) fn read_text(source: &dyn Source, offset: u64) -> Result<String, Defe
     Err(Defect::Corrupt)
 }
 
-/// Little-endian fields of a record. One that lies past the end reads as zero.
+/// Little-endian fields of a record, for the formats that `object` lacks. One that lies past the end reads as zero.
 pub(crate) trait Fields {
     fn field<const N: usize>(&self, at: usize) -> [u8; N];
 
@@ -175,15 +241,14 @@ impl Table {
         Ok(&page.as_ref().map_err(|defect| *defect)?[usize::try_from(at - start).unwrap_or_default()..])
     }
 
-    pub fn record<const N: usize>(&self, source: &dyn Source, index: u32) -> Result<[u8; N], Defect> {
-        let (mut record, mut filled) = ([0; N], 0);
-        while filled < N {
-            let part = self.rest_of_page(source, u64::from(index) * N as u64 + filled as u64)?;
-            let count = part.len().min(N - filled);
-            record[filled..filled + count].copy_from_slice(&part[..count]);
-            filled += count;
+    pub fn record<T: Pod>(&self, source: &dyn Source, index: u32) -> Result<T, Defect> {
+        let at = u64::from(index) * size_of::<T>() as u64;
+        let mut bytes = Cow::Borrowed(self.rest_of_page(source, at)?);
+        if bytes.len() < size_of::<T>() {
+            let next_page = self.rest_of_page(source, at + bytes.len() as u64)?;
+            bytes.to_mut().extend(next_page.iter().take(size_of::<T>()));
         }
-        Ok(record)
+        pod::from_bytes(&bytes).map(|(record, _)| *record).map_err(|()| Defect::Corrupt)
     }
 
     pub fn text(&self, source: &dyn Source, at: u32) -> Result<Cow<'_, [u8]>, Defect> {

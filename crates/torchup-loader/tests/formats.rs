@@ -46,6 +46,8 @@ proptest! {
     #[test]
     fn no_dll_causes_a_panic(words in vec(likely_word(), 300..600), sections in 0..3_u32) {
         let headers = [0x5a4d].into_iter().chain([64; 15]).chain([0x4550, sections << 16, 0, 0, 0, 0xf0, 0x20b]);
+        // The rest of the optional header, up to its count of directories.
+        let headers = headers.chain([0; 26]).chain([16]);
         if let Ok(dll) = Pe::parse(Box::new(bytes(headers.chain(words)))) {
             let _ = (dll.version(), dll.kernels(), dll.committed_bytes());
         }

@@ -77,17 +77,16 @@ impl Wheel {
 /// The wheels that a simple-index page or a flat page of links offers. Yanked ones are left out.
 pub fn wheels_on_page(html: &str, page_url: &str) -> Vec<Wheel> {
     let Ok(base) = url::Url::parse(page_url) else { return Vec::new() };
-    let link = |anchor: &str| {
-        let attributes = anchor.split('>').next()?;
-        if !attributes.starts_with(['a', 'A']) || attributes.contains("data-yanked") {
+    let Ok(page) = tl::parse(html, tl::ParserOptions::default()) else { return Vec::new() };
+    let link = |tag: &tl::HTMLTag| {
+        if !tag.name().as_bytes().eq_ignore_ascii_case(b"a") || tag.attributes().contains("data-yanked") {
             return None;
         }
-        let value = &attributes[attributes.to_ascii_lowercase().find("href=")? + "href=".len()..];
-        let href = value.trim_start_matches(['"', '\'']).split(['"', '\'', ' ']).next()?;
+        let href = tag.attributes().get("href")??.as_utf8_str();
         let url = base.join(&href.replace("&amp;", "&").replace("&#43;", "+")).ok()?;
         Wheel::at_url(url.as_str())
     };
-    html.split('<').filter_map(link).collect()
+    page.nodes().iter().filter_map(tl::Node::as_tag).filter_map(link).collect()
 }
 
 #[cfg(test)]
@@ -116,5 +115,26 @@ mod tests {
         assert_eq!(wheels.len(), 1);
         assert_eq!(wheels[0].variant, Some("cu126".parse().unwrap()));
         assert!(wheels[0].location.starts_with("http://127.0.0.1/whl/cu126/torch-2.7.1%2B"));
+    }
+
+    #[test]
+    fn links_are_read_as_a_browser_reads_them() {
+        let html = r#"<!DOCTYPE html><!-- <a href="old-1-py3-none-any.whl"> --><br/>
+            <a data-requires-python=">=3.9" href="a-1-py3-none-any.whl">a</a><br>
+            <A
+              HREF = b-1&#43;cpu-py3-none-any.whl>unclosed <a href="c-1-py3-none-any.whl"
+            >c</a>"#;
+        let names: Vec<String> =
+            wheels_on_page(html, "http://127.0.0.1/").into_iter().map(|wheel| wheel.name).collect();
+        assert_eq!(names, ["a", "b", "c"]);
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn any_page_is_read(html in "(<a|</a|<!--|<!|-->|href|[<>/='\" \t\r\né]|a-1-py3-none-any.whl){0,16}") {
+            proptest::prop_assert!(wheels_on_page(&html, "http://127.0.0.1/").len() <= html.matches("href").count());
+        }
     }
 }

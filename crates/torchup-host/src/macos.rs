@@ -1,4 +1,5 @@
-//! What Linux keeps in `/proc`, asked of libproc and sysctl.
+//! What Linux keeps in `/proc`, asked of libproc and sysctl. `sysinfo` gives a start time in whole seconds,
+//! too coarse to tell a process from the next with its pid.
 
 use std::ffi::{CStr, OsStr, c_int};
 use std::os::unix::ffi::OsStrExt;
@@ -7,10 +8,6 @@ use std::ptr::null_mut;
 
 use crate::driver::library::text;
 use crate::process::family::Status;
-use crate::process::startup::Startup;
-
-/// `ARG_MAX`, and room for the count.
-const LARGEST_STARTUP: usize = (1 << 20) + 4;
 
 /// `None` for a process that has ended, and for another user's.
 ///
@@ -67,25 +64,6 @@ pub fn status(pid: u32) -> Option<Status> {
 
 pub fn owner(pid: u32) -> Option<u32> {
     bsd_info(pid).map(|info| info.pbi_uid)
-}
-
-pub fn working_folder(pid: u32) -> Option<PathBuf> {
-    // SAFETY: this is that flavor's record.
-    let folders: libc::proc_vnodepathinfo = unsafe { info(pid, libc::PROC_PIDVNODEPATHINFO) }?;
-    path_in(folders.pvi_cdir.vip_path.map(|part| part.map(i8::cast_unsigned)).as_flattened())
-}
-
-pub fn startup(pid: u32) -> Option<Startup> {
-    let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid.try_into().ok()?];
-    let (mut block, mut size) = (vec![0_u8; LARGEST_STARTUP], 0);
-    let mut ask = |start: *mut u8, size: &mut usize| {
-        // SAFETY: `start` is null, or has room for `size` bytes.
-        unsafe { libc::sysctl(name.as_mut_ptr(), 3, start.cast(), size, null_mut(), 0) == 0 }
-    };
-    // With no buffer, it says how much room it needs.
-    ask(null_mut(), &mut size).then_some(())?;
-    size = (size + 4096).min(LARGEST_STARTUP);
-    ask(block.as_mut_ptr(), &mut size).then(|| Startup::parse(block.get(..size)?))?
 }
 
 /// The file that one of our own descriptors is open on.

@@ -1,5 +1,6 @@
 //! The environment's variables, and the folders that follow from them.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -33,6 +34,8 @@ pub fn home() -> Option<PathBuf> {
     path_variable(if cfg!(windows) { "USERPROFILE" } else { "HOME" })
 }
 
+/// Stored files lie here. `etcetera` would lose them where an XDG variable is relative, or is set for a user with no
+/// home, as in a container.
 fn user_folder(xdg: &str, under_home: &str, windows: &str) -> Option<PathBuf> {
     if cfg!(windows) {
         path_variable(windows)
@@ -67,9 +70,15 @@ pub fn is_executable(path: &Path) -> bool {
     metadata.is_file() && runnable
 }
 
+/// An empty entry does not stand for the working folder, which may be a stranger's project.
+pub fn on_search_path(name: &str, search_path: &OsStr) -> Option<PathBuf> {
+    let folders = std::env::split_paths(search_path).filter(|folder| !folder.as_os_str().is_empty());
+    let search_path = std::env::join_paths(folders).ok().filter(|joined| !joined.is_empty());
+    which::which_in_global(executable_name(name), search_path).ok()?.next()
+}
+
 pub fn on_path(name: &str) -> Option<PathBuf> {
-    let file = executable_name(name);
-    path_list("PATH").into_iter().map(|folder| folder.join(&file)).find(|path| is_executable(path))
+    on_search_path(name, &std::env::var_os("PATH").unwrap_or_default())
 }
 
 /// A folder's entries, sorted; none if it cannot be read.
@@ -121,7 +130,7 @@ pub fn shell() -> Shell {
     // Variables are inherited, and one of Windows' shells is often started from another.
     #[cfg(windows)]
     if let Some(shell) =
-        crate::windows::processes::ancestors().find_map(|program| shell_named(program.as_ref()))
+        crate::process::table::ancestors().iter().find_map(|program| shell_named(program.as_ref()))
     {
         return shell;
     }
@@ -183,4 +192,26 @@ pub fn conda_envs() -> Vec<PathBuf> {
     let mut seen = std::collections::HashSet::new();
     envs.retain(|env| env.is_absolute() && env.join("conda-meta").is_dir() && seen.insert(env.clone()));
     envs
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn the_first_file_that_can_be_run_is_found() {
+        let root = tempfile::tempdir().unwrap();
+        let folders = ["folder", "text", "first", "second"].map(|name| root.path().join(name));
+        std::fs::create_dir_all(folders[0].join("tool")).unwrap();
+        for (folder, mode) in folders[1..].iter().zip([0o644, 0o755, 0o755]) {
+            std::fs::create_dir(folder).unwrap();
+            std::fs::write(folder.join("tool"), "").unwrap();
+            std::fs::set_permissions(folder.join("tool"), PermissionsExt::from_mode(mode)).unwrap();
+        }
+        let search_path = std::env::join_paths(&folders).unwrap();
+        assert_eq!(on_search_path("tool", &search_path), Some(folders[2].join("tool")));
+        assert_eq!(on_search_path("other", &search_path), None);
+    }
 }

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use bytesize::ByteSize;
+
 use super::Count;
 use crate::message::Message;
 use crate::msg;
 
+const LARGEST_SIZE: u64 = bytesize::EB;
 const LONGEST_SECONDS: f64 = 366.0 * 86400.0;
 
 fn number_and_rest(text: &str) -> Option<(f64, &str)> {
@@ -16,19 +19,15 @@ fn number_and_rest(text: &str) -> Option<(f64, &str)> {
 
 /// `10GiB`, `10G`, `500 MB`. Card makers' GB is a GiB, so it is one here. A bare number is refused.
 pub fn size(text: &str) -> Result<u64, Message> {
-    let read = || {
-        let lower = text.trim().to_ascii_lowercase();
-        let (number, unit) = number_and_rest(&lower)?;
-        let unit = unit.strip_suffix("ib").or_else(|| unit.strip_suffix('b')).unwrap_or(unit);
-        let power = ["k", "m", "g", "t"].into_iter().zip(1..).find(|(name, _)| *name == unit)?.1;
-        let bytes = number * 1024_f64.powi(power);
-        #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss)]
-        (bytes < 1e18).then_some(bytes as u64)
-    };
-    read().ok_or_else(|| msg!("value-not-like", value = text, example = "10GiB"))
+    let lower = text.trim().to_ascii_lowercase();
+    let amount = lower.strip_suffix("ib").or_else(|| lower.strip_suffix('b')).unwrap_or(&lower);
+    match format!("{amount}iB").parse() {
+        Ok(ByteSize(bytes @ ..LARGEST_SIZE)) => Ok(bytes),
+        _ => Err(msg!("value-not-like", value = text, example = "10GiB")),
+    }
 }
 
-/// `30s`, `1.5h`, `1h30m`, `2d`, up to a year. A bare number is seconds.
+/// `30s`, `1.5h`, `1h30m`, `2d`, up to a year. A bare number is seconds. `jiff` reads no fraction of a day, as in `1.5d`.
 pub fn duration(text: &str) -> Result<Duration, Message> {
     let read = || {
         let (mut rest, mut seconds) = (text.trim(), 0.0);
@@ -91,10 +90,10 @@ mod tests {
             ["10GiB", "10g", "1.5 GB", "500MiB"].map(|text| size(text).unwrap()),
             [10 * GIB, 10 * GIB, 1536 * MIB, 500 * MIB]
         );
-        assert!(["10", "", "-1G", "GiB", "1e99T"].iter().all(|text| size(text).is_err()));
+        assert!(["10", "10B", "", "-1G", "GiB", "1e99T"].iter().all(|text| size(text).is_err()));
         assert_eq!(
-            ["90", "1h30m", "1.5m", "2d"].map(|text| duration(text).unwrap().as_secs()),
-            [90, 5400, 90, 172_800]
+            ["90", "1h30m", "1.5m", "1.5d"].map(|text| duration(text).unwrap().as_secs()),
+            [90, 5400, 90, 129_600]
         );
         assert!(["", "m", "1h30", "-5s", "999d", "1:30"].iter().all(|text| duration(text).is_err()));
     }

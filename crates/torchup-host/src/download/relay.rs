@@ -4,8 +4,7 @@
 //! alone, on loopback, to whoever knows its password.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -23,7 +22,8 @@ use crate::net::Network;
 /// Nothing can listen on port 0, so this address leads nowhere but through the relay.
 const ORIGIN: &str = "http://127.0.0.1:0";
 const PLAIN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
-const LONGEST_REQUEST: u64 = 64 << 10;
+const LONGEST_REQUEST: usize = 64 << 10;
+const MOST_HEADERS: usize = 64;
 const REQUEST_LIMIT: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
@@ -72,15 +72,25 @@ impl Shared {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn requested(&self, stream: &TcpStream) -> Option<&File> {
+    fn requested(&self, mut stream: &TcpStream) -> Option<&File> {
         stream.set_read_timeout(Some(REQUEST_LIMIT)).ok()?;
-        let lines = BufReader::new(stream.take(LONGEST_REQUEST)).lines().map_while(Result::ok);
-        let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-        let is_login = |(name, value): (&str, &str)| {
-            name.eq_ignore_ascii_case("proxy-authorization") && value.trim() == self.login
-        };
-        head.iter().any(|line| line.split_once(':').is_some_and(is_login)).then_some(())?;
-        self.files.get(head.first()?.strip_prefix("GET ")?.split(' ').next()?)
+        let (mut head, mut filled) = (vec![0; LONGEST_REQUEST], 0);
+        loop {
+            filled += stream.read(&mut head[filled..]).ok().filter(|&count| count > 0)?;
+            let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+            let mut request = httparse::Request::new(&mut headers);
+            if request.parse(&head[..filled]).ok()?.is_partial() {
+                continue;
+            }
+            let is_login = |header: &httparse::Header| {
+                header.name.eq_ignore_ascii_case("proxy-authorization")
+                    && header.value == self.login.as_bytes()
+            };
+            if request.method != Some("GET") || !request.headers.iter().any(is_login) {
+                return None;
+            }
+            return self.files.get(request.path?);
+        }
     }
 
     fn answer(&self, mut stream: &TcpStream) {
@@ -120,8 +130,9 @@ impl Relay {
         network: &Network,
     ) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let random = RandomState::new();
-        let password = format!("{:x}{:x}", random.hash_one(0), random.hash_one(1));
+        let mut secret = [0; 16];
+        getrandom::fill(&mut secret).map_err(|error| std::io::Error::other(error.to_string()))?;
+        let password = crate::store::hex(&secret);
         let shared = Arc::new(Shared {
             pool: Arc::new(Pool::new(network)?),
             folder: folder.to_owned(),

@@ -3,7 +3,11 @@
 
 use std::path::PathBuf;
 
+use globset::Glob;
+
 use crate::places;
+
+const VERSION_GLOB: &str = ".*[0-9]";
 
 /// A library as torch globs for it: `nvidia/<folder>/lib/<stem>.*[0-9]`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,7 +28,7 @@ pub struct Preloads {
 fn patterns(source: &str) -> Vec<Pattern> {
     let pattern = |line: &str| {
         let mut strings = line.split(['"', '\'']).skip(1).step_by(2);
-        let (folder, stem) = (strings.next()?, strings.next()?.strip_suffix(".*[0-9]")?);
+        let (folder, stem) = (strings.next()?, strings.next()?.strip_suffix(VERSION_GLOB)?);
         Some(Pattern { folder: folder.into(), stem: stem.into() })
     };
     source.lines().filter_map(pattern).collect()
@@ -49,12 +53,8 @@ impl Pattern {
     pub fn find(&self, sites: &[PathBuf], cuda_major: u32) -> Option<PathBuf> {
         let folders =
             [format!("nvidia/{}", self.folder), format!("nvidia/cu{cuda_major}"), self.folder.clone()];
-        let fits = |path: &PathBuf| {
-            let ending = places::file_name(path).strip_prefix(&self.stem);
-            ending.is_some_and(|ending| {
-                ending.starts_with('.') && ending.ends_with(|c: char| c.is_ascii_digit())
-            })
-        };
+        let glob = Glob::new(&format!("{}{VERSION_GLOB}", self.stem)).ok()?.compile_matcher();
+        let fits = |path: &PathBuf| glob.is_match(places::file_name(path));
         let folders =
             sites.iter().flat_map(|site| folders.iter().map(move |folder| site.join(folder).join("lib")));
         folders.flat_map(|folder| places::entries(&folder)).find(fits)

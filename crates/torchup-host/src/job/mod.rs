@@ -23,7 +23,7 @@ pub use unix::{Job, hand_over, leave_terminal, pass_on_interrupt, serve_hidden};
 pub use windows::{Job, hand_over, leave_terminal, pass_on_interrupt, serve_hidden};
 
 use crate::places;
-use crate::process::{End, family};
+use crate::process::{End, family, table};
 
 const WINDOWS_PROGRAMS: [&str; 4] = ["com", "exe", "bat", "cmd"];
 
@@ -45,6 +45,11 @@ pub enum Event {
 pub struct Member {
     pub pid: u32,
     pub command: String,
+}
+
+fn members(pids: &[u32]) -> Vec<Member> {
+    let commands = pids.iter().zip(table::command_lines(pids));
+    commands.map(|(&pid, command)| Member { pid, command: command.join(" ") }).collect()
 }
 
 fn copy_variables(from: &Command, to: &mut Command) {
@@ -76,7 +81,8 @@ fn cannot_start(command: &Command, is_missing: bool, reason: &str) -> Problem {
     }
 }
 
-/// The file that a shell would run for the command, by the command's own PATH.
+/// The file that a shell would run for the command, by the command's own PATH. Unlike `which`, it also finds one that
+/// may not be run, which has an exit code of its own.
 fn locate(command: &Command) -> Option<PathBuf> {
     let program = Path::new(command.get_program());
     let own_path = command.get_envs().find(|(name, _)| *name == "PATH").and_then(|(_, value)| value);

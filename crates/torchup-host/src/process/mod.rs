@@ -4,8 +4,6 @@ pub mod family;
 pub mod interrupt;
 pub mod launch;
 mod pipe;
-#[cfg(any(target_os = "macos", test))]
-pub(crate) mod startup;
 pub mod table;
 
 use std::collections::VecDeque;

@@ -109,8 +109,9 @@ pub fn investigate(survey: &mut Survey) {
     survey.address_space_limit = limit.and_then(|bytes| bytes.parse().ok());
     survey.nvswitch = !places::entries(Path::new("/proc/driver/nvidia-nvswitch/devices")).is_empty();
     let is_manager =
-        |pid| table::command_line(pid).first().is_some_and(|program| program.ends_with("nv-fabricmanager"));
-    survey.fabric_manager_runs = survey.nvswitch && table::pids().into_iter().any(is_manager);
+        |command: &Vec<String>| command.first().is_some_and(|program| program.ends_with("nv-fabricmanager"));
+    survey.fabric_manager_runs =
+        survey.nvswitch && table::command_lines(&table::pids()).iter().any(is_manager);
 
     let mut trying = None;
     loop {

@@ -49,10 +49,7 @@ pub(crate) fn variable(env: Option<&Env>, name: &str) -> Option<OsString> {
 }
 
 pub(crate) fn on_path(env: Option<&Env>, name: &OsStr) -> Option<PathBuf> {
-    let file = places::executable_name(name.to_str()?);
-    std::env::split_paths(&variable(env, "PATH")?)
-        .map(|folder| folder.join(&file))
-        .find(|path| places::is_executable(path))
+    places::on_search_path(name.to_str()?, &variable(env, "PATH")?)
 }
 
 fn output_of(program: &Path, arguments: &[&str]) -> Option<String> {

@@ -4,11 +4,11 @@ pub mod console;
 pub mod files;
 pub mod job;
 pub mod processes;
-pub mod registry;
 
 use std::path::PathBuf;
 
 use torchup_core::machine::PciDevice;
+use windows_registry::{CURRENT_USER, Key, LOCAL_MACHINE};
 use windows_sys::Win32::Devices::DeviceAndDriverInstallation::{
     CM_DRP_COMPATIBLEIDS, CM_DRP_SERVICE, CM_GETIDLIST_FILTER_ENUMERATOR, CM_GETIDLIST_FILTER_PRESENT,
     CM_Get_DevNode_Registry_PropertyW, CM_Get_Device_ID_ListW, CM_Locate_DevNodeW, CR_SUCCESS,
@@ -17,7 +17,6 @@ use windows_sys::Win32::Globalization::GetUserDefaultUILanguage;
 use windows_sys::Win32::System::SystemInformation::GetSystemDirectoryW;
 
 use crate::places;
-use registry::Key;
 
 const PRIMARY_LANGUAGE: u16 = 0x3ff;
 const CHINESE: u16 = 0x04;
@@ -66,32 +65,35 @@ pub fn speaks_chinese() -> bool {
 }
 
 pub fn os_name() -> Option<String> {
-    let key = Key::machine(r"SOFTWARE\Microsoft\Windows NT\CurrentVersion")?;
-    let (name, build) = (key.text("ProductName")?, key.text("CurrentBuildNumber")?.parse::<u32>().ok()?);
+    let key = LOCAL_MACHINE.open(r"SOFTWARE\Microsoft\Windows NT\CurrentVersion").ok()?;
+    let name = key.get_string("ProductName").ok()?;
+    let build: u32 = key.get_string("CurrentBuildNumber").ok()?.parse().ok()?;
     let name = if build >= FIRST_BUILD_OF_11 { name.replace("Windows 10", "Windows 11") } else { name };
     Some(format!("{name} ({build})"))
 }
 
 pub fn processor() -> Option<String> {
-    Some(
-        Key::machine(r"HARDWARE\DESCRIPTION\System\CentralProcessor\0")?
-            .text("ProcessorNameString")?
-            .trim()
-            .to_owned(),
-    )
+    let key = LOCAL_MACHINE.open(r"HARDWARE\DESCRIPTION\System\CentralProcessor\0").ok()?;
+    Some(key.get_string("ProcessorNameString").ok()?.trim().to_owned())
 }
 
 pub fn long_paths_are_enabled() -> bool {
-    Key::machine(r"SYSTEM\CurrentControlSet\Control\FileSystem")
-        .and_then(|key| key.number("LongPathsEnabled"))
-        == Some(1)
+    let key = LOCAL_MACHINE.open(r"SYSTEM\CurrentControlSet\Control\FileSystem");
+    key.and_then(|key| key.get_u32("LongPathsEnabled")).is_ok_and(|value| value == 1)
+}
+
+fn subkeys(key: &Key) -> Vec<Key> {
+    key.keys().into_iter().flatten().filter_map(|name| key.open(name).ok()).collect()
 }
 
 /// The folders of the Pythons that the `py` launcher knows: those registered as PEP 514 says.
 pub fn registered_pythons() -> Vec<PathBuf> {
-    let roots = [Key::user(r"Software\Python"), Key::machine(r"SOFTWARE\Python")];
-    let installs = roots.iter().flatten().flat_map(Key::children).flat_map(|company| company.children());
-    installs.filter_map(|install| Some(install.open("InstallPath")?.text("")?.into())).collect()
+    let roots = [CURRENT_USER.open(r"Software\Python"), LOCAL_MACHINE.open(r"SOFTWARE\Python")];
+    let installs = roots.iter().flatten().flat_map(subkeys).flat_map(|company| subkeys(&company));
+    // The empty name is the key's default value.
+    installs
+        .filter_map(|install| Some(install.open("InstallPath").ok()?.get_string("").ok()?.into()))
+        .collect()
 }
 
 /// A card with no driver is listed too, which is what tells it from no card.

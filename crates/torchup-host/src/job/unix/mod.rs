@@ -20,7 +20,7 @@ use torchup_core::problem::Result;
 use super::{Event, Member, cannot_start};
 use crate::process::family::{self, Ancestry, Identity, Status};
 use crate::process::launch::{self, Child, LogEntry};
-use crate::process::{self, End, table};
+use crate::process::{self, End};
 use keeper::News;
 pub use keeper::serve_hidden;
 use signals::Relay;
@@ -138,9 +138,7 @@ impl Job {
 
     pub fn members(&self) -> Vec<Member> {
         let living = self.tree().into_iter().filter(|status| status.state != 'Z');
-        living
-            .map(|status| Member { pid: status.pid, command: table::command_line(status.pid).join(" ") })
-            .collect()
+        super::members(&living.map(|status| status.pid).collect::<Vec<_>>())
     }
 
     pub fn ask_to_end(&self) {

@@ -26,7 +26,7 @@ use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, CREATE_SUS
 use super::last_exception::LastException;
 use super::{Event, Member, cannot_start};
 use crate::process::launch::{Child, LogEntry};
-use crate::process::{self, End, table};
+use crate::process::{self, End};
 use crate::windows::console;
 pub use keeper::serve_hidden;
 use keeper::{News, Order};
@@ -184,10 +184,7 @@ impl Job {
     }
 
     pub fn members(&self) -> Vec<Member> {
-        self.pids()
-            .into_iter()
-            .map(|pid| Member { pid, command: table::command_line(pid).join(" ") })
-            .collect()
+        super::members(&self.pids())
     }
 
     /// Ctrl-Break, which reaches only processes on our console. With none of those, there is nobody to ask.

@@ -1,73 +1,22 @@
 //! Other processes. They are only ever looked at.
 
+#[cfg_attr(any(windows, target_os = "macos"), path = "portable.rs")]
+#[cfg_attr(not(any(windows, target_os = "macos")), path = "procfs.rs")]
+mod os;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use torchup_core::machine::{Gpu, GpuProcess, Reading};
 
 use crate::places;
-
-fn folder(pid: u32) -> PathBuf {
-    Path::new("/proc").join(pid.to_string())
-}
-
-#[cfg(not(target_os = "macos"))]
-fn nul_separated(path: &Path) -> Vec<String> {
-    let bytes = std::fs::read(path).unwrap_or_default();
-    let words = bytes.split(|&byte| byte == 0).filter(|word| !word.is_empty());
-    words.map(|word| String::from_utf8_lossy(word).into_owned()).collect()
-}
-
-pub fn command_line(pid: u32) -> Vec<String> {
-    #[cfg(windows)]
-    if let Some(program) = crate::windows::processes::program(pid) {
-        return vec![program];
-    }
-    #[cfg(target_os = "macos")]
-    return crate::macos::startup(pid).map(|startup| startup.arguments).unwrap_or_default();
-    #[cfg(not(target_os = "macos"))]
-    nul_separated(&folder(pid).join("cmdline"))
-}
-
-/// Each as `NAME=value`.
-pub(super) fn variables(pid: u32) -> Vec<String> {
-    #[cfg(target_os = "macos")]
-    return crate::macos::startup(pid).map(|startup| startup.variables).unwrap_or_default();
-    #[cfg(not(target_os = "macos"))]
-    nul_separated(&folder(pid).join("environ"))
-}
-
-#[cfg(target_os = "macos")]
-use crate::macos::working_folder;
-#[cfg(target_os = "macos")]
-pub use crate::macos::{owner, pids};
-
-#[cfg(not(target_os = "macos"))]
-fn working_folder(pid: u32) -> Option<PathBuf> {
-    Some(folder(pid).join("cwd")).filter(|link| link.exists())
-}
-
 #[cfg(windows)]
-pub use crate::windows::processes::pids;
+pub use os::ancestors;
+pub(super) use os::variables;
+use os::working_folder;
+pub use os::{command_lines, owner, pids};
 
-#[cfg(not(any(windows, target_os = "macos")))]
-pub fn pids() -> Vec<u32> {
-    places::entries(Path::new("/proc"))
-        .iter()
-        .filter_map(|path| places::file_name(path).parse().ok())
-        .collect()
-}
-
-#[cfg(all(unix, not(target_os = "macos")))]
-pub fn owner(pid: u32) -> Option<u32> {
-    folder(pid).metadata().ok().map(|metadata| std::os::unix::fs::MetadataExt::uid(&metadata))
-}
-
-#[cfg(not(unix))]
-pub fn owner(_pid: u32) -> Option<u32> {
-    None
-}
-
+/// Asks for the one user. `sysinfo` lists `/etc/passwd`, which lacks those of LDAP and its like.
 pub fn user_name(uid: u32) -> String {
     #[cfg(unix)]
     {
@@ -89,8 +38,9 @@ pub fn identify(gpus: &mut [Gpu]) {
     let mut names = HashMap::new();
     let mut identify_all = |processes: &mut Reading<Vec<GpuProcess>>| {
         let Reading::Value(processes) = processes else { return };
-        for process in processes {
-            process.command = command_line(process.pid);
+        let pids: Vec<u32> = processes.iter().map(|process| process.pid).collect();
+        for (process, command) in processes.iter_mut().zip(command_lines(&pids)) {
+            process.command = command;
             process.user =
                 owner(process.pid).map(|uid| names.entry(uid).or_insert_with(|| user_name(uid)).clone());
             #[cfg(windows)]
@@ -124,13 +74,14 @@ pub fn users_of(env_root: &Path) -> Vec<(u32, String)> {
         };
         is_python && started_there().is_some_and(|bin| bin.starts_with(&real_root))
             || is_python && program.components().count() == 1 && variables(pid).contains(&activated)
-            || std::fs::read(folder(pid).join("maps"))
+            || std::fs::read(format!("/proc/{pid}/maps"))
                 .is_ok_and(|maps| String::from_utf8_lossy(&maps).contains(&mapped))
     };
     let is_torchup = |command: &[String]| {
         command.first().is_some_and(|program| program.trim_end_matches(".exe").ends_with("torchup"))
     };
-    let commands = pids().into_iter().map(|pid| (pid, command_line(pid)));
+    let pids = pids();
+    let commands = pids.iter().copied().zip(command_lines(&pids));
     let users = commands.filter(|(pid, command)| !is_torchup(command) && uses_it(*pid, command));
     users.map(|(pid, command)| (pid, command.join(" "))).collect()
 }

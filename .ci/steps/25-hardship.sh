@@ -2,4 +2,4 @@
 # That user may not be able to read any Python but the system's.
 need_packages python3
 cargo build --locked
-as_root unshare --mount "$(end_to_end_tests)" --ignored hardship::
+as_root unshare --mount "$(end_to_end_tests)" --ignored hardship:: network::storage::

@@ -70,25 +70,21 @@ fn no_cache_leaves_nothing_behind_and_downloads_once() {
     );
 }
 
-/// Runs a script beside a tmpfs `../small`, where the system lets a user mount one.
-fn on_small_disk(
-    sandbox: &Sandbox,
-    mebibytes: u32,
-    index: &str,
-    script: &str,
-) -> Option<crate::support::Outcome> {
+/// Runs a script beside a tmpfs `../small`.
+fn on_small_disk(sandbox: &Sandbox, mebibytes: u32, index: &str, script: &str) -> crate::support::Outcome {
     std::fs::create_dir_all(sandbox.path("small")).unwrap();
     let run = |script: &str| {
         let script = format!("set -e; mount -t tmpfs -o size={mebibytes}m small ../small; {script}");
         let mut command = sandbox.command("unshare");
-        command.args(["-rm", "sh", "-c", &script]).env("UV_DEFAULT_INDEX", format!("{index}/simple"));
+        command.args(["-m", "sh", "-c", &script]).env("UV_DEFAULT_INDEX", format!("{index}/simple"));
         command.env("torchup", env!("CARGO_BIN_EXE_torchup")).run()
     };
-    let is_allowed = cfg!(target_os = "linux") && run("").code == 0;
-    is_allowed.then(|| run(script))
+    run("").exits(0);
+    run(script)
 }
 
 #[test]
+#[ignore = "needs root, to mount a small disk"]
 fn each_folder_that_is_too_small_is_named_before_any_download() {
     let (sandbox, link) = with_index();
     for (options, words, way_out) in [
@@ -96,10 +92,7 @@ fn each_folder_that_is_too_small_is_named_before_any_download() {
         ("--env ../small/env", "the env", "--env"),
         ("--no-cache --temp-dir ../small", "the temp folder", "--temp-dir"),
     ] {
-        let Some(outcome) = on_small_disk(&sandbox, 2, &link.url, &format!("\"$torchup\" setup {options}"))
-        else {
-            return;
-        };
+        let outcome = on_small_disk(&sandbox, 2, &link.url, &format!("\"$torchup\" setup {options}"));
         outcome.exits(1).says(&format!("error: {words} ")).says(" MiB, and its disk has ").says(way_out);
     }
     assert!(link.sent() < SIZE / 2);
@@ -107,6 +100,7 @@ fn each_folder_that_is_too_small_is_named_before_any_download() {
 }
 
 #[test]
+#[ignore = "needs root, to mount a small disk"]
 fn a_disk_that_fills_midway_loses_nothing() {
     let (sandbox, link) = with_index();
     let old = crate::support::wheels::Wheel::torch("2.5.1+cpu", None).write(&sandbox.path("wheels"));
@@ -117,7 +111,7 @@ fn a_disk_that_fills_midway_loses_nothing() {
     sandbox.add_program("uv", &format!("{fill}\nexec '{}' \"$@\"", uv.display()));
     let script = r#"run() { "$torchup" setup --yes --cache-dir ../small/cache; }
         if run; then exit 9; fi; uv pip freeze; rm ../small/other; run"#;
-    let Some(outcome) = on_small_disk(&sandbox, 9, &link.url, script) else { return };
+    let outcome = on_small_disk(&sandbox, 9, &link.url, script);
     outcome
         .exits(0)
         .says("filled up")

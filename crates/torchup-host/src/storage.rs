@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use tempfile::TempDir;
 use torchup_core::config::Value;
 use torchup_core::problem::Result;
 
 use crate::config;
+use crate::owned::Scratch;
 
 #[derive(Debug, Clone, Default)]
 pub struct Storage {
@@ -33,7 +33,7 @@ pub struct ToolCache {
     variable: &'static str,
     folder: Option<PathBuf>,
     temp_dir: Option<PathBuf>,
-    throwaway: Option<TempDir>,
+    throwaway: Option<Scratch>,
 }
 
 impl ToolCache {
@@ -74,19 +74,16 @@ impl Storage {
     }
 
     /// A new folder within the temp folder, which goes when it is dropped.
-    pub fn scratch(&self) -> Result<TempDir> {
-        fs_err::create_dir_all(self.temp())?;
-        let mut builder = tempfile::Builder::new();
-        // Its files can hold a mirror's password.
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        Ok(builder.prefix("torchup-").tempdir_in(self.temp())?)
+    pub fn scratch(&self) -> Result<Scratch> {
+        // An export that was killed has left its file beside the output, which is most often here.
+        Scratch::sweep(Path::new("."));
+        Ok(Scratch::within(&self.temp())?)
     }
 
     fn for_tool(&self, name: &str, variable: &'static str) -> Result<ToolCache> {
         self.temp_dir.iter().try_for_each(fs_err::create_dir_all)?;
         let throwaway = self.no_cache.then(|| self.scratch()).transpose()?;
-        let parent = throwaway.as_ref().map(TempDir::path).or(self.cache_dir.as_deref());
+        let parent = throwaway.as_ref().map(Scratch::path).or(self.cache_dir.as_deref());
         let folder = parent.map(|parent| parent.join(name));
         folder.iter().try_for_each(fs_err::create_dir_all)?;
         Ok(ToolCache { variable, folder, temp_dir: self.temp_dir.clone(), throwaway })

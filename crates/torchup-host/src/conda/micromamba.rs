@@ -54,20 +54,15 @@ pub fn url(platform: Platform, network: &Network) -> Result<String> {
     Ok(urls(platform, network)?.into_iter().next().unwrap_or_default())
 }
 
-fn unpack(archive: &[u8], program: &Path) -> std::io::Result<()> {
+fn unpack(archive: &[u8], program: &Path) -> Result<()> {
     let member = Path::new("bin").join(places::file_name(program));
-    let folder = program.with_file_name("");
-    fs_err::create_dir_all(&folder)?;
     for entry in tar::Archive::new(bzip2::read::MultiBzDecoder::new(archive)).entries()? {
         let mut entry = entry?;
         if entry.path()?.ends_with(&member) {
-            let staging = tempfile::tempdir_in(&folder)?;
-            let staged = staging.path().join("micromamba");
-            entry.unpack(&staged)?;
-            return fs_err::rename(staged, program);
+            return crate::export::bundle::write_program(program, &mut entry);
         }
     }
-    Err(std::io::ErrorKind::NotFound.into())
+    Err(std::io::Error::from(std::io::ErrorKind::NotFound).into())
 }
 
 #[derive(Debug)]
@@ -116,7 +111,8 @@ pub fn install(platform: Platform, network: &Network) -> Result<Program, Install
         other => other.problem(&file).into(),
     };
     let archive = download::fetch_one(Pool::new(network)?, &file, &folder).map_err(explain)?;
-    fs_err::read(archive).and_then(|archive| unpack(&archive, &path)).map_err(Problem::from)?;
+    let archive = fs_err::read(archive).map_err(Problem::from)?;
+    unpack(&archive, &path)?;
     file.discard(&folder);
     Ok(Program { path })
 }

@@ -6,6 +6,7 @@ mod partial;
 mod pool;
 mod relay;
 mod source;
+mod sweep;
 mod transfer;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ pub(crate) use pool::Pool;
 pub use pool::Status;
 pub use relay::Relay;
 pub use source::{identify, read_range, sample};
+pub(crate) use sweep::is_abandoned;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 const FILES_AT_ONCE: usize = 16;

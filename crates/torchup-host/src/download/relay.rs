@@ -140,6 +140,7 @@ impl Relay {
             login: crate::net::http::basic(b"torchup", password.as_bytes()),
             ledger: Mutex::default(),
         });
+        super::sweep::sweep(folder, &shared.files.values().map(|file| &*file.name).collect::<Vec<_>>());
         let relay = Self { shared: Arc::clone(&shared), address: listener.local_addr()?, password };
         std::thread::Builder::new().spawn(move || {
             for stream in listener.incoming().take_while(|_| !shared.pool.is_cancelled()).flatten() {

@@ -85,6 +85,8 @@ pub(super) enum Occasion {
 enum Fate {
     Remove(OwnedPath),
     SetAside,
+    /// It lies where conda writes, so it is set aside if conda had begun to link.
+    MaybeCondas,
     Keep,
 }
 
@@ -145,13 +147,18 @@ impl<'a> Comparison<'a> {
         self.now.claim(file).map(Fate::Remove)
     }
 
-    /// Whether it may be a part of a half-installed package that no cache vouches for.
-    fn may_be_debris(&self, file: &Path) -> bool {
-        let has_uv_cache = self.journal.uv_caches.iter().any(|cache| cache.is_dir());
-        self.journal.wheels_unfinished && !has_uv_cache && owned::is_in_site_packages(file)
-            || self.journal.conda_unfinished
-                && CONDA_FOLDERS.iter().any(|folder| file.starts_with(folder))
-                && !snapshot::is_shared(&self.now.root)
+    /// Whether it may be a part of a half-installed wheel, with no cache left to tell.
+    fn may_be_a_wheels(&self, file: &Path) -> bool {
+        self.journal.wheels_unfinished
+            && owned::is_in_site_packages(file)
+            && !self.journal.uv_caches.iter().any(|cache| cache.is_dir())
+    }
+
+    /// conda also writes files that its cache does not have, such as scripts with the env's path in them.
+    fn may_be_condas(&self, file: &Path) -> bool {
+        self.journal.conda_unfinished
+            && CONDA_FOLDERS.iter().any(|folder| file.starts_with(folder))
+            && !snapshot::is_shared(&self.now.root)
     }
 
     fn fate(&self, file: &Path, in_cache: &mut dyn FnMut(&Path) -> Option<OwnedPath>) -> Fate {
@@ -174,8 +181,11 @@ impl<'a> Comparison<'a> {
         }
         // The package that had it was removed, and must come back whole.
         let is_in_the_way = was_owned && records.is_empty() && !self.before.records_of(file).is_empty();
-        if is_in_the_way || (was_owned || !was_there) && self.may_be_debris(file) {
+        let was_users = was_there && !was_owned;
+        if is_in_the_way || !was_users && self.may_be_a_wheels(file) {
             Fate::SetAside
+        } else if !was_users && self.may_be_condas(file) {
+            Fate::MaybeCondas
         } else {
             Fate::Keep
         }
@@ -187,7 +197,11 @@ impl<'a> Comparison<'a> {
         let mut unpacked = LazyCell::new(|| {
             Unpacked::in_caches(self.journal.uv_caches.iter(), self.journal.conda_caches.iter())
         });
-        let mut in_cache = |file: &Path| unpacked.claim(root, file);
+        let is_new_of_conda = |record: &Record| {
+            record.installer == Installer::Conda && self.new_records.contains_key(&record.path)
+        };
+        let mut has_linked = self.journal.scope.is_none() || self.now.records.iter().any(is_new_of_conda);
+        let mut in_cache = |file: &Path| unpacked.claim(root, file).inspect(|_| has_linked = true);
         let differs = |file: &&PathBuf| !tree::same_content(&saved.join(file), &root.join(file));
         let mut fates: Vec<(&PathBuf, Fate)> = self
             .now
@@ -198,7 +212,7 @@ impl<'a> Comparison<'a> {
             .map(|file| (file, self.fate(file, &mut in_cache)))
             .collect();
         fates.sort_by_cached_key(|(file, fate)| {
-            (Inventory::removal_rank(file), matches!(fate, Fate::SetAside))
+            (Inventory::removal_rank(file), !matches!(fate, Fate::Remove(_)))
         });
         let aside = snapshot::set_aside_folder(root);
         let mut emptied: BTreeSet<&Path> = BTreeSet::new();
@@ -207,8 +221,11 @@ impl<'a> Comparison<'a> {
             match fate {
                 Fate::Remove(owned) => owned.remove()?,
                 Fate::SetAside => OwnedPath::after_copying(&path, &aside.join(file))?.remove()?,
-                Fate::Keep if owned::is_bytecode(file) => continue,
-                Fate::Keep => {
+                Fate::MaybeCondas if has_linked => {
+                    OwnedPath::after_copying(&path, &aside.join(file))?.remove()?
+                }
+                Fate::Keep | Fate::MaybeCondas if owned::is_bytecode(file) => continue,
+                Fate::Keep | Fate::MaybeCondas => {
                     rollback.kept.push(path);
                     continue;
                 }
@@ -219,7 +236,7 @@ impl<'a> Comparison<'a> {
         for folder in self.now.listing.folders.iter().rev() {
             let is_installers = emptied.contains(folder.as_path())
                 || owned::is_made_empty(folder)
-                || self.may_be_debris(folder);
+                || has_linked && self.may_be_condas(folder);
             if is_installers && !self.before.listing.folders.contains(folder) {
                 owned::remove_if_empty(&root.join(folder));
             }

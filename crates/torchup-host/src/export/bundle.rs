@@ -7,17 +7,18 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tempfile::TempDir;
 use torchup_core::machine::{Os, Platform};
 use torchup_core::problem::{Problem, Result};
 use torchup_core::{msg, text};
 
+use crate::download;
+use crate::owned::{self, Ledger, Scratch};
 use crate::storage::Storage;
 use crate::{places, store};
 
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "bundle.json";
-/// Marks a folder as ours while it has no manifest yet.
+/// Lists the files that are ours while the folder has no manifest yet.
 const UNFINISHED: &str = ".unfinished";
 pub const WHEELS: &str = "wheels";
 pub const PYTHON: &str = "python.tar";
@@ -96,20 +97,18 @@ pub fn edited_files(folder: &Path) -> Result<Vec<String>> {
 
 /// Takes the old file's place only when whole.
 fn write_whole(path: &Path, fill: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    fs_err::create_dir_all(folder)?;
-    let staged = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
-    let mut writer = BufWriter::new(staged.as_file());
-    fill(&mut writer).and_then(|()| writer.flush())?;
-    drop(writer);
-    Ok(staged.persist(path).map(drop).map_err(std::io::Error::from)?)
+    Ok(owned::write_whole(path, |file| {
+        let mut writer = BufWriter::new(file);
+        fill(&mut writer).and_then(|()| writer.flush())
+    })?)
 }
 
 pub fn write_program(path: &Path, content: &mut dyn Read) -> Result<()> {
-    write_whole(path, |file| std::io::copy(content, file).map(drop))?;
-    #[cfg(unix)]
-    fs_err::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
-    Ok(())
+    Ok(owned::write_whole(path, |file| {
+        #[cfg(unix)]
+        file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+        std::io::copy(content, file).map(drop)
+    })?)
 }
 
 /// A script, such as pyenv's shim, would not run on another machine.
@@ -121,8 +120,41 @@ pub fn is_self_contained(program: &Path) -> bool {
 /// A bundle that is being written. What an earlier run left in its folder is used again.
 pub struct Draft {
     pub folder: PathBuf,
-    old: Manifest,
+    written: Ledger,
     new: Manifest,
+}
+
+/// Removes the files that we wrote into a draft's folder, but for those that `is_wanted` picks.
+fn clear(folder: &Path, written: Ledger, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+    for (name, file) in written.claims()?.into_iter().filter(|(name, _)| !is_wanted(name)) {
+        let path = folder.join(name);
+        // A part of it may be there.
+        download::File { name: places::file_name(&path).to_owned(), ..download::File::default() }
+            .discard(&path.with_file_name(""));
+        file.remove()?;
+    }
+    written.close()?;
+    for within in [folder.join(WHEELS), folder.join("bin"), folder.to_owned()] {
+        Scratch::sweep(&within);
+        owned::remove_if_empty(&within);
+    }
+    Ok(())
+}
+
+/// An archive's draft stays so that its export can carry on. One that was given up goes with the next export.
+fn sweep_drafts_beside(draft: &Path) {
+    for folder in places::entries(&places::absolute(draft).with_file_name("")) {
+        let is_other_draft = folder.extension().is_some_and(|kind| kind == "partial")
+            && folder.file_name() != draft.file_name();
+        let list = folder.join(UNFINISHED);
+        if is_other_draft
+            && !folder.is_symlink()
+            && download::is_abandoned(&list)
+            && let Ok(written) = Ledger::open(&list)
+        {
+            let _ = clear(&folder, written, |_| false);
+        }
+    }
 }
 
 impl Draft {
@@ -133,19 +165,28 @@ impl Draft {
             let problem = Problem::bad_input(msg!("bundle-in-the-way", path = folder.display()));
             return Err(problem.hint(msg!("export-output-hint")));
         }
-        store::replace(&folder.join(UNFINISHED), "")?;
+        sweep_drafts_beside(folder);
+        let written = Ledger::open(&folder.join(UNFINISHED))?;
+        old.unwrap_or_default().files.keys().try_for_each(|name| written.note(name))?;
         fs_err::create_dir_all(folder.join(WHEELS))?;
-        Ok(Self { folder: folder.to_owned(), old: old.unwrap_or_default(), new: Manifest::default() })
+        Ok(Self { folder: folder.to_owned(), written, new: Manifest::default() })
+    }
+
+    /// Names a wheel that is being put into the folder, so that it goes again if the export ends without it.
+    pub fn expect_wheel(&self, file_name: &str) -> Result<()> {
+        Ok(self.written.note(&format!("{WHEELS}/{file_name}"))?)
     }
 
     /// Lists a file that is in the folder by now. Returns its hash.
     pub fn add(&mut self, name: &str) -> Result<String> {
+        self.written.note(name)?;
         let hash = sha256_of(&self.folder.join(name))?;
         self.new.files.insert(name.to_owned(), hash.clone());
         Ok(hash)
     }
 
     pub fn copy_wheel(&self, source: &Path) -> Result<PathBuf> {
+        self.expect_wheel(places::file_name(source))?;
         let (path, mut file) =
             (self.folder.join(WHEELS).join(places::file_name(source)), fs_err::File::open(source)?);
         write_whole(&path, |copy| std::io::copy(&mut file, copy).map(drop)).map(|()| path)
@@ -177,11 +218,8 @@ impl Draft {
 
     /// Returns the size in bytes. With `archive`, the folder becomes that file.
     pub fn finish(self, archive: Option<&Path>) -> Result<u64> {
+        self.written.note(MANIFEST)?;
         store::write(&self.folder.join(MANIFEST), FORMAT, &self.new)?;
-        let stale = self.old.files.keys().filter(|name| !self.new.files.contains_key(*name));
-        for name in stale.map(String::as_str).chain([UNFINISHED]) {
-            let _ = std::fs::remove_file(self.folder.join(name));
-        }
         let size = self
             .new
             .files
@@ -197,8 +235,9 @@ impl Draft {
                 }
                 archive.finish()
             })?;
-            fs_err::remove_dir_all(&self.folder)?;
         }
+        let is_in_bundle = |name: &str| name == MANIFEST || self.new.files.contains_key(name);
+        clear(&self.folder, self.written, |name| archive.is_none() && is_in_bundle(name))?;
         Ok(size)
     }
 }
@@ -207,7 +246,7 @@ impl Draft {
 pub struct Bundle {
     pub folder: PathBuf,
     manifest: Manifest,
-    _unpacked: Option<TempDir>,
+    _unpacked: Option<Scratch>,
 }
 
 impl Bundle {
@@ -267,13 +306,14 @@ impl Bundle {
         let parent = data.join("torchup").join("python");
         let prefix = parent.join(format!("bundled-{}", &hash[..12]));
         if !prefix.exists() {
-            fs_err::create_dir_all(&parent)?;
-            let staging = tempfile::tempdir_in(&parent)?;
+            let staging = Scratch::within(&parent)?;
             let staged = staging.path().join("python");
             tar::Archive::new(BufReader::new(fs_err::File::open(self.folder.join(PYTHON))?))
                 .unpack(&staged)?;
             // Another run may have just put its own copy there.
-            fs_err::rename(staged, &prefix)
+            staging
+                .entry("python")
+                .move_to(&prefix)
                 .or_else(|error| if prefix.exists() { Ok(()) } else { Err(error) })?;
         }
         Ok(Some(prefix))

@@ -68,25 +68,25 @@ pub fn wheel(env: &Env, package: &Distribution, folder: &Path) -> Result<PathBuf
     let launchers: Vec<&str> =
         entry_points.lines().filter_map(|line| Some(line.split_once('=')?.0.trim())).collect();
 
-    let staged = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
-    let mut archive = zip::ZipWriter::new(BufWriter::new(staged.as_file()));
-    let (mut record, options) = (String::new(), SimpleFileOptions::default().compression_level(Some(1)));
-    for file in files.into_iter().collect::<BTreeSet<_>>() {
-        let Some(member) = member(env, package, &launchers, &file) else { continue };
-        let mut source = fs_err::File::open(&file)?;
-        let mode = if places::is_executable(&file) { 0o755 } else { 0o644 };
-        let options = options.unix_permissions(mode).large_file(source.metadata()?.len() > 3 * text::GIB);
-        archive.start_file(&member, options).map_err(std::io::Error::from)?;
-        if file.starts_with(scripts_folder(&env.root)) {
-            archive.write_all(&portable_script(fs_err::read(&file)?))?;
-        } else {
-            std::io::copy(&mut source, &mut archive)?;
+    crate::owned::write_whole(&path, |staged| {
+        let mut archive = zip::ZipWriter::new(BufWriter::new(staged));
+        let (mut record, options) = (String::new(), SimpleFileOptions::default().compression_level(Some(1)));
+        for file in files.into_iter().collect::<BTreeSet<_>>() {
+            let Some(member) = member(env, package, &launchers, &file) else { continue };
+            let mut source = fs_err::File::open(&file)?;
+            let mode = if places::is_executable(&file) { 0o755 } else { 0o644 };
+            let options = options.unix_permissions(mode).large_file(source.metadata()?.len() > 3 * text::GIB);
+            archive.start_file(&member, options).map_err(std::io::Error::from)?;
+            if file.starts_with(scripts_folder(&env.root)) {
+                archive.write_all(&portable_script(fs_err::read(&file)?))?;
+            } else {
+                std::io::copy(&mut source, &mut archive)?;
+            }
+            record.extend(["\"", &member.replace('"', "\"\""), "\",,\n"]);
         }
-        record.extend(["\"", &member.replace('"', "\"\""), "\",,\n"]);
-    }
-    archive.start_file(format!("{info}/RECORD"), options).map_err(std::io::Error::from)?;
-    archive.write_all(format!("{record}{info}/RECORD,,\n").as_bytes())?;
-    archive.finish().map_err(std::io::Error::from)?.flush()?;
-    staged.persist(&path).map_err(std::io::Error::from)?;
+        archive.start_file(format!("{info}/RECORD"), options).map_err(std::io::Error::from)?;
+        archive.write_all(format!("{record}{info}/RECORD,,\n").as_bytes())?;
+        archive.finish().map_err(std::io::Error::from)?.flush()
+    })?;
     Ok(path)
 }

@@ -4,15 +4,14 @@ use std::io;
 use std::path::PathBuf;
 use std::process::Command;
 
-use tempfile::TempDir;
-
+use crate::owned::Scratch;
 use crate::places;
 
-pub struct LastException(TempDir);
+pub struct LastException(Scratch);
 
 impl LastException {
     pub fn ask_for(command: &mut Command) -> io::Result<Self> {
-        let folder = tempfile::Builder::new().prefix("torchup-job").tempdir()?;
+        let folder = Scratch::within(&std::env::temp_dir())?;
         std::fs::write(folder.path().join("sitecustomize.py"), include_str!("../../probes/last_words.py"))?;
         let mut path = std::env::join_paths([places::absolute(folder.path())]).map_err(io::Error::other)?;
         if let Some(present) = places::path_variable("PYTHONPATH") {

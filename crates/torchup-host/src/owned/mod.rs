@@ -4,7 +4,9 @@
 //! that make a folder an env, or a manifest of ours.
 
 mod inventory;
+mod ledger;
 mod records;
+mod scratch;
 mod skeleton;
 pub(crate) mod tree;
 mod unpacked;
@@ -13,7 +15,10 @@ use std::io::{ErrorKind, Result};
 use std::path::{Component, Path, PathBuf};
 
 pub(crate) use inventory::{Inventory, is_made_empty};
+pub(crate) use ledger::Ledger;
 pub(crate) use records::{Installer, Record};
+pub use scratch::Scratch;
+pub(crate) use scratch::write_whole;
 pub(crate) use skeleton::{is_bytecode, is_in_site_packages, is_record};
 pub(crate) use unpacked::Unpacked;
 

@@ -9,16 +9,23 @@ use crate::places;
 /// mamba 2 sorts packages into folders by their address.
 const DEEPEST_CONDA_PACKAGE: usize = 8;
 
-pub struct Unpacked {
-    /// The one that was last of use comes first.
-    packages: Vec<PathBuf>,
+enum Package {
+    /// Its files go into site-packages: a wheel, or a conda package for any Python.
+    ForSite(PathBuf),
+    ForRoot(PathBuf),
 }
 
-fn find_conda_packages(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) {
+pub struct Unpacked {
+    /// The one that was last of use comes first.
+    packages: Vec<Package>,
+}
+
+fn find_conda_packages(folder: &Path, depth: usize, found: &mut Vec<Package>) {
     if folder.join("info/index.json").is_file() {
-        found.extend(
-            [folder.to_owned(), folder.join("site-packages")].into_iter().filter(|path| path.is_dir()),
-        );
+        found.push(Package::ForRoot(folder.to_owned()));
+        if folder.join("site-packages").is_dir() {
+            found.push(Package::ForSite(folder.join("site-packages")));
+        }
     } else if depth > 0 {
         for entry in places::entries(folder) {
             find_conda_packages(&entry, depth - 1, found);
@@ -33,7 +40,8 @@ impl Unpacked {
     ) -> Self {
         let buckets = uv.flat_map(|cache| places::entries(cache));
         let archives = buckets.filter(|bucket| places::file_name(bucket).starts_with("archive-v"));
-        let mut packages: Vec<PathBuf> = archives.flat_map(|bucket| places::entries(&bucket)).collect();
+        let mut packages: Vec<Package> =
+            archives.flat_map(|bucket| places::entries(&bucket)).map(Package::ForSite).collect();
         for cache in conda {
             find_conda_packages(cache, DEEPEST_CONDA_PACKAGE, &mut packages);
         }
@@ -51,8 +59,9 @@ impl Unpacked {
                     && !path.is_symlink()
                     && tree::is_start_of(&path, &original).unwrap_or(false)
         };
-        let place = self.packages.iter().position(|package| {
-            in_site.file_name().is_some() && is_from(package.join(&in_site)) || is_from(package.join(file))
+        let place = self.packages.iter().position(|package| match package {
+            Package::ForSite(folder) => super::is_in_site_packages(file) && is_from(folder.join(&in_site)),
+            Package::ForRoot(folder) => is_from(folder.join(file)),
         })?;
         self.packages[..=place].rotate_right(1);
         Some(OwnedPath(path))

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use tempfile::TempDir;
 use torchup_core::env::Env;
 use torchup_core::machine::Capability;
 use torchup_core::msg;
@@ -12,6 +11,7 @@ use torchup_core::problem::{Problem, Result};
 use torchup_core::text;
 
 use super::{command_in, program};
+use crate::owned::Scratch;
 use crate::places;
 use crate::process::{self, End, Output, interrupt};
 use crate::python::probe::Probe;
@@ -31,7 +31,7 @@ pub struct Trial<'a> {
     capability: Capability,
     /// For `CUDA_VISIBLE_DEVICES`; `None` leaves it as it is.
     visible: Option<String>,
-    scratch: TempDir,
+    scratch: Scratch,
 }
 
 /// A compiler's errors if it names any, and otherwise the last lines.

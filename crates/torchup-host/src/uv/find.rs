@@ -125,17 +125,16 @@ pub fn install_privately(settings: &Settings) -> Result<PathBuf> {
     else {
         return Err(problem);
     };
-    fs_err::create_dir_all(&parent)?;
-    let staging = tempfile::tempdir_in(parent)?;
+    let staging = crate::owned::Scratch::within(&parent)?;
     let prefix = staging.path().join("uv");
     for mut installer in installers(&prefix, settings) {
-        let _ = std::fs::remove_dir_all(&prefix);
+        let _ = staging.entry("uv").remove();
         match process::run(&mut installer, INSTALL_LIMIT)
             .and_then(|output| output.or_fail(msg!("uv-install-failed")))
         {
             Ok(_) => {
                 // If this fails, another run has just put its own copy there.
-                let _ = std::fs::rename(&prefix, &folder);
+                let _ = staging.entry("uv").move_to(&folder);
                 if let Some(program) = program_in(&folder) {
                     return Ok(program);
                 }

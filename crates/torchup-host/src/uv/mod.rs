@@ -17,7 +17,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, OnceLock};
 
-use tempfile::TempDir;
 use torchup_core::machine::Platform;
 use torchup_core::message::Message;
 use torchup_core::msg;
@@ -28,6 +27,7 @@ use torchup_core::text::without_credentials;
 use torchup_core::version::{MajorMinor, Version};
 
 use crate::net::{Network, torch_index};
+use crate::owned::Scratch;
 use crate::process::{self, Line, Running};
 use crate::storage::{Storage, ToolCache};
 use crate::{env, places, store};
@@ -62,7 +62,7 @@ pub struct Uv {
     network: Network,
     /// Holds the files that uv reads. uv is told that this is its project, so that it does not obey
     /// the `[tool.uv]` of whatever folder we are in.
-    scratch: TempDir,
+    scratch: Scratch,
     config_file: Option<PathBuf>,
     cache: ToolCache,
     own_cache_dir: OnceLock<PathBuf>,

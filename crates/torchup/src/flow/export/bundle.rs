@@ -44,7 +44,8 @@ impl Export {
         if let Some(env) = &self.env
             && let Some(package) = packages::list(env).iter().find(|package| package.name == name)
         {
-            return repack::wheel(env, package, &draft.folder.join(WHEELS));
+            let wheel = repack::wheel(env, package, &draft.folder.join(WHEELS))?;
+            return draft.expect_wheel(places::file_name(&wheel)).map(|()| wheel);
         }
         let refusal =
             || Problem::failed(msg!("bundle-cannot-build", name = name)).hint(msg!("bundle-build-hint"));
@@ -107,6 +108,7 @@ impl Export {
             );
             return Err(Problem::failed(short).hint(msg!("export-output-hint")));
         }
+        remote.iter().try_for_each(|file| draft.expect_wheel(&file.name))?;
         wheels.extend(fetch(&remote, &folder, &self.situation)?);
         Ok(wheels)
     }

@@ -57,8 +57,11 @@ for name, spec in wanted.items():
         }
     for path, content in files.items():
         path.parent.mkdir(exist_ok=True)
+        path.unlink(missing_ok=True)
         path.write_text(content)
     listing = {"files": [str(path.relative_to(root)) for path in files] + ["bin/pyvenv.cfg"] * (name == "python")}
-    (root / f"conda-meta/{name}-{CHANNEL[name]}-{build}.json").write_text(json.dumps(listing))
+    record = root / f"conda-meta/{name}-{CHANNEL[name]}-{build}.json"
+    record.unlink(missing_ok=True)
+    record.write_text(json.dumps(listing))
     if os.environ.get("CONDA_DIES_AFTER") == name:
         sys.exit("CondaHTTPError: connection failed")

@@ -85,6 +85,12 @@ fn the_first_format_of_an_envs_files_opens_whole() {
     activation::check_formats(&env.root).unwrap();
     assert!(activation::is_constrained_by(&env, &["torch===2.5.1".into(), "triton==3.1.0".into()]));
 
+    let url = places::file_url(&sandbox.path("elsewhere"));
+    store::replace(
+        &sandbox.path(VARIABLES),
+        sample("variables.json").replace("file:///work/project/.venv", &url),
+    )
+    .unwrap();
     std::fs::rename(&env.root, sandbox.path("elsewhere")).unwrap();
     let stored = sample("project.json")
         .replace("/work/home/miniforge3/envs/demo", sandbox.path("elsewhere").to_str().unwrap());
@@ -185,7 +191,7 @@ fn assert_left_untouched(sandbox: &Sandbox, path: &str, newer: &str, commands: &
     for (words, code) in commands {
         let words = words.replace("LOCAL", "--no-index -f ../wheels");
         let outcome = sandbox.torchup(&words.split(' ').collect::<Vec<_>>()).run();
-        let is_said = outcome.stderr.contains("knows formats up to")
+        let is_said = ["has format 2", "has format 3"].iter().any(|said| outcome.stderr.contains(said))
             && outcome.stderr.contains(places::file_name(&path));
         assert!(is_said && outcome.code == *code, "{words}, with {}: {outcome:?}", path.display());
         assert_eq!(std::fs::read_to_string(&path).unwrap(), newer, "{words}");

@@ -28,6 +28,8 @@ pub struct Options {
     pub project_url: String,
     /// What keeps secrets out is in `Dockerfile.dockerignore`, which Docker's legacy builder does not read.
     pub needs_buildkit: bool,
+    /// Paths that no ignore file keeps out of the image, so that `COPY` itself must.
+    pub excluded: Vec<String>,
 }
 
 fn devel_image(cuda: MajorMinor) -> String {
@@ -35,6 +37,12 @@ fn devel_image(cuda: MajorMinor) -> String {
         CUDA_PATCHES.iter().find(|row| (row.0, row.1) == (cuda.major, cuda.minor)).map_or(0, |row| row.2);
     let ubuntu = if cuda < MajorMinor::new(11, 7) { "20.04" } else { "22.04" };
     format!("docker.io/nvidia/cuda:{cuda}.{patch}-devel-ubuntu{ubuntu}")
+}
+
+/// An option of `COPY`. A wildcard stands for each character that a Dockerfile might read as more than text.
+fn exclusion(path: &str) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() || "-_./".contains(c) { c } else { '?' };
+    format!("--exclude={} \\\n    ", path.chars().map(plain).collect::<String>())
 }
 
 fn apt_install(packages: &[&str]) -> String {
@@ -164,11 +172,11 @@ impl Frozen {
         steps.extend(layer(&format!("# {}\n", msg!("dockerfile-torch-layer")), &is_torch));
         steps.extend(layer("", &|package| !is_torch(package) && !is_local(package) && !is_late(package)));
         steps.extend(layer("", &|package| !is_torch(package) && !is_local(package) && is_late(package)));
-        steps.push(
+        steps.push(format!(
             "ARG UID=1000\nRUN useradd --create-home --non-unique --uid \"$UID\" --user-group app \
-             && install -d -o app -g app /app\nWORKDIR /app\nCOPY --chown=app:app . ."
-                .to_owned(),
-        );
+             && install -d -o app -g app /app\nWORKDIR /app\nCOPY --chown=app:app {}. .",
+            text::join(options.excluded.iter().map(|path| exclusion(path)), "")
+        ));
         steps.extend(layer("", &|package| is_local(package) && !is_late(package)));
         steps.extend(layer("", &|package| is_local(package) && is_late(package)));
         steps.push("USER app\nCMD [\"python\"]\n".to_owned());

@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use super::MARK;
-use crate::text;
 
 /// The names of files and folders that hold logins and keys, at any depth.
 const SECRETS: &str = ".env .env.* *.env .envrc .netrc _netrc .pypirc pip.conf pip.ini uv.toml auth.toml .condarc .mambarc \
@@ -39,20 +38,12 @@ impl Patterns {
         Self { globs: globs.build().unwrap_or_default(), is_exception }
     }
 
-    pub fn of_secrets() -> Self {
-        Self::new(&text::join(secret_patterns(), "\n"))
-    }
-
     /// `path` is from the project's folder, with `/`.
     pub fn leave_out(&self, path: &str) -> bool {
         let with_parents = path.match_indices('/').map(|(end, _)| &path[..end]).chain([path]);
         let last = with_parents.flat_map(|path| self.globs.matches(path)).max();
         last.is_some_and(|last| !self.is_exception[last])
     }
-}
-
-fn secret_patterns() -> impl Iterator<Item = String> {
-    SECRETS.split_whitespace().map(|name| format!("**/{name}"))
 }
 
 /// The pattern of one path.
@@ -131,7 +122,7 @@ impl Rules {
         lines.extend(self.needed.iter().map(exception));
         lines.extend(BULK.map(String::from));
         lines.extend(self.excluded.iter().map(|path| literal(path)));
-        lines.extend(secret_patterns());
+        lines.extend(SECRETS.split_whitespace().map(|name| format!("**/{name}")));
         lines.join("\n") + "\n"
     }
 }

@@ -28,6 +28,11 @@ fn with_slashes(path: &Path) -> String {
     path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
 }
 
+/// The outermost first.
+fn folders_above(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').map(|(end, _)| &path[..end])
+}
+
 impl Context<'_> {
     /// The envs and bundles in the project's folder.
     fn bulk(&self) -> Vec<String> {
@@ -78,8 +83,7 @@ impl Context<'_> {
     /// Patterns, so that they also cover what is made after the export; and the files that they cover wrongly.
     fn git_rules(&self) -> Result<(Vec<String>, Vec<String>)> {
         let mut kept = self.files(true);
-        let mut folders: BTreeSet<&str> =
-            kept.iter().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end])).collect();
+        let mut folders: BTreeSet<&str> = kept.iter().flat_map(|path| folders_above(path)).collect();
         folders.insert("");
         let mut patterns = Vec::new();
         for folder in folders {
@@ -159,22 +163,34 @@ impl Context<'_> {
         Ok(Output { path, content: written::with_checksum(&rules.to_text()) })
     }
 
-    /// For a Dockerfile that comes with no file of ours: the secrets, and the envs and bundles, that it would copy.
-    pub fn unguarded(&self) -> Result<(Vec<String>, Vec<String>)> {
-        let (present, secrets) =
-            (Patterns::new(&written::read(&self.folder.join(SHARED_FILE))?), Patterns::of_secrets());
-        let mut secret = self.files(false);
-        secret.retain(|path| secrets.leave_out(path));
-        secret.extend(self.files_with_credentials());
-        let mut bulk = self.bulk();
-        bulk.extend(self.ask_git(&["--others", "--directory"])?);
-        bulk.sort();
-        bulk.dedup();
-        for paths in [&mut secret, &mut bulk] {
-            paths.retain(|path| !present.leave_out(path));
+    /// For a Dockerfile that comes with no file of ours: what the present .dockerignore lets through, and ours would not.
+    pub fn unguarded(&self) -> Result<Unguarded> {
+        let present = Patterns::new(&written::read(&self.folder.join(SHARED_FILE))?);
+        let ours = Patterns::new(&self.ignore_file(&self.folder.join("Dockerfile"))?.content);
+        let (unwanted, wanted): (Vec<String>, Vec<String>) =
+            self.files(false).into_iter().partition(|path| ours.leave_out(path));
+        let wanted_folders: BTreeSet<&str> = wanted.iter().flat_map(|path| folders_above(path)).collect();
+        let mut private = BTreeSet::new();
+        for path in unwanted.iter().filter(|path| !present.leave_out(path) && !path.contains("__pycache__/"))
+        {
+            let topmost = folders_above(path).find(|folder| !wanted_folders.contains(folder));
+            private.insert(topmost.unwrap_or(path).to_owned());
         }
-        Ok((secret, bulk))
+        let remotes = read(&self.folder.join(".git/config"));
+        if text::without_credentials(&remotes) != remotes && !present.leave_out(".git/config") {
+            private.insert(".git".to_owned());
+        }
+        let bulk = self.bulk().into_iter().filter(|path| !present.leave_out(path)).collect();
+        Ok(Unguarded { private: private.into_iter().collect(), bulk })
     }
+}
+
+/// As paths from the project's folder.
+pub struct Unguarded {
+    /// Secrets, and what git ignores.
+    pub private: Vec<String>,
+    /// Envs and bundles.
+    pub bulk: Vec<String>,
 }
 
 /// Whether Docker's legacy builder reads this file too.

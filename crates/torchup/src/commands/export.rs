@@ -14,7 +14,7 @@ use torchup_core::requirement::{is_in_name, normalize};
 use torchup_core::source_url::UrlVariables;
 use torchup_core::{credentials, msg, text};
 use torchup_host::export::bundle::{self, program};
-use torchup_host::export::context::{self, Context};
+use torchup_host::export::context::{self, Context, Unguarded};
 use torchup_host::export::written::{self, Output};
 use torchup_host::{places, store, uv};
 
@@ -164,7 +164,7 @@ fn dockerfile(export: &Export, devel: bool, path: Option<&Path>) -> Result<(Stri
     }
     let project_url = format!("{}/", places::file_url(folder).trim_end_matches('/'));
     let mut options =
-        dockerfile::Options { devel, uv_version: uv::PINNED_VERSION, project_url, needs_buildkit: false };
+        dockerfile::Options { devel, uv_version: uv::PINNED_VERSION, project_url, ..Default::default() };
     let outside = frozen.outside_context(&options);
     if !outside.is_empty() {
         ui::warn(msg!("export-docker-outside", paths = text::list(outside)));
@@ -180,11 +180,8 @@ fn dockerfile(export: &Export, devel: bool, path: Option<&Path>) -> Result<(Stri
     if let Some(ignore_file) = &ignore_file {
         options.needs_buildkit = !context::is_shared(ignore_file);
     } else {
-        let (secrets, bulk) = context.unguarded()?;
-        if !secrets.is_empty() {
-            return Err(Problem::bad_input(msg!("export-docker-secrets", paths = text::list(secrets)))
-                .hint(msg!("export-docker-secrets-hint")));
-        }
+        let Unguarded { private, bulk } = context.unguarded()?;
+        options.excluded = private;
         if !bulk.is_empty() {
             ui::warn(msg!("export-docker-ignore", paths = text::list(bulk)));
         }

@@ -135,7 +135,13 @@ fn an_image_gets_what_it_needs_and_no_secret() {
         assert!(patterns.leave_out("made/later.ckpt") && patterns.leave_out(".venv/bin"));
         patterns
     };
-    torchup(&["export", "dockerfile", "-o", "-"]).exits(2).says(".env, lib/.netrc");
+    let printed = torchup(&["export", "dockerfile", "-o", "-"]).exits(0).stdout;
+    let excluded: Vec<&str> =
+        printed.split_whitespace().filter_map(|word| word.strip_prefix("--exclude=")).collect();
+    assert_eq!(
+        excluded,
+        [".env", "a.ckpt", "build", "cache", "lib/.netrc", "lib/local.yaml", "notes.md", "runs"]
+    );
     torchup(&["export", "dockerfile"]).exits(0);
     assert!(!check(".dockerignore").leave_out("requirements.txt"));
 

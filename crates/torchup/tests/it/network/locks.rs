@@ -47,10 +47,10 @@ fn an_export_follows_the_project_or_says_that_it_does_not() {
     assert!(
         std::fs::read_to_string(sandbox.path("project/.dockerignore"))
             .unwrap()
-            .ends_with("/gpu env\n/kit.TAR\n")
+            .contains("\n/gpu env\n/kit.TAR\n")
     );
     sandbox.write(".dockerignore", "**/*.TAR\n");
-    export(&["dockerfile"]).says("copied into the image: gpu env\n");
+    export(&["dockerfile", "-o", "-"]).says("copied into the image: gpu env\n");
 
     sandbox.write("requirements.txt", "torch==2.5.1\nnumpy<2\n");
     export(&["requirements", "-o", "-"]).says("asks for numpy<2, which the env does not have");

@@ -20,6 +20,8 @@ pub(super) struct Journal {
     pub packages: BTreeSet<String>,
     /// conda was run.
     pub conda: bool,
+    /// The old env was taken away, to make a new one.
+    pub emptied: bool,
     /// What the snapshot covers. In format 1 that is the whole folder, and the change may have removed any of it.
     pub scope: Option<Scope>,
     /// An installer has failed or is still running, so there may be files that no record lists.
@@ -40,8 +42,9 @@ pub(super) fn path(root: &Path) -> PathBuf {
 impl Journal {
     pub fn read(root: &Path) -> Result<Option<Self>> {
         let mut journal: Option<Self> = store::read(&path(root), FORMAT)?;
-        // Format 1 does not say how far the installers got.
+        // Format 1 does not say how far the change got.
         if let Some(journal) = journal.as_mut().filter(|journal| journal.scope.is_none()) {
+            journal.emptied = true;
             (journal.wheels_unfinished, journal.conda_unfinished) = (true, journal.conda);
         }
         Ok(journal)

@@ -165,6 +165,13 @@ impl<'a> Comparison<'a> {
         let was_there = self.before.listing.files.contains(file);
         let was_owned = self.before.claim(file).is_some();
         let records = self.now.records_of(file);
+        // People add their own lines to these, and we add only ours.
+        if was_there
+            && !self.journal.emptied
+            && owned::editable_lines(&self.now.root, file) != owned::editable_lines(&self.before.root, file)
+        {
+            return Fate::SetAside;
+        }
         if self.now.is_skeleton(file) || records.is_empty() && owned::is_record(file) {
             return self.now.claim(file).map_or(Fate::Keep, Fate::Remove);
         }

@@ -57,7 +57,6 @@ impl Committed {
 pub struct Transaction<'a> {
     lock: &'a EnvLock,
     journal: Journal,
-    keeps_old_env: bool,
     is_open: bool,
 }
 
@@ -80,7 +79,7 @@ impl<'a> Transaction<'a> {
             let _ = journal::close(root);
             return Err(problem);
         }
-        Ok(Self { lock, journal, keeps_old_env: false, is_open: true })
+        Ok(Self { lock, journal, is_open: true })
     }
 
     /// Notes in the journal that an installer is at work, for as long as it has not succeeded.
@@ -132,8 +131,9 @@ impl<'a> Transaction<'a> {
 
     /// Makes room for a new env, and leaves the user's files where they are. The commit then keeps the old env.
     pub fn empty_env(&mut self) -> Result<()> {
-        self.keeps_old_env = true;
         let root = self.lock.root();
+        self.journal.emptied = true;
+        self.journal.write(root)?;
         Ok(Inventory::take(root, &Scope::of(root))?.remove_all()?)
     }
 
@@ -142,7 +142,7 @@ impl<'a> Transaction<'a> {
         let root = self.lock.root();
         let (before, scope) = (snapshot::inventory(root)?, self.journal.scope.clone().unwrap_or_default());
         let set_aside = snapshot::rescue_overwritten(root, &before, &scope)?;
-        let old_env = self.keeps_old_env.then(|| snapshot::keep_old_env(root, &before)).transpose()?;
+        let old_env = self.journal.emptied.then(|| snapshot::keep_old_env(root, &before)).transpose()?;
         journal::close(root)?;
         self.is_open = false;
         Ok(Committed { old_env, set_aside })

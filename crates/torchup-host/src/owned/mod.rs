@@ -19,7 +19,7 @@ pub(crate) use ledger::Ledger;
 pub(crate) use records::{Installer, Record};
 pub use scratch::Scratch;
 pub(crate) use scratch::write_whole;
-pub(crate) use skeleton::{is_bytecode, is_in_site_packages, is_record};
+pub(crate) use skeleton::{editable_lines, is_bytecode, is_in_site_packages, is_record};
 pub(crate) use unpacked::Unpacked;
 
 use crate::env::state_folder;

@@ -33,7 +33,7 @@ static RECORD: LazyLock<Regex> = LazyLock::new(|| {
 });
 static KNOWN_BY_NAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(
-        r"pyvenv\.cfg|conda-meta/(history|pinned|state|created_at|\.?[a-z]*\.?lock)|etc/conda/(de)?activate\.d/torchup\.[a-z0-9]+|{SITE}/_virtualenv\.(py|pth)"
+        r"pyvenv\.cfg|etc/conda/(de)?activate\.d/torchup\.[a-z0-9]+|{SITE}/_virtualenv\.(py|pth)"
     ))
 });
 static INTERPRETER: LazyLock<Regex> =
@@ -73,6 +73,27 @@ pub fn is_pip_settings(file: &Path) -> bool {
     file == Path::new("pip.conf") || file == Path::new("pip.ini")
 }
 
+/// The lines of an env's settings or activation script that are not ours, and that do not name the env.
+/// `None` for any other file.
+pub fn editable_lines(root: &Path, file: &Path) -> Option<Vec<String>> {
+    let spelled = key(file);
+    if !ACTIVATION.is_match(&spelled) && !["pyvenv.cfg", "conda-meta/state"].contains(&&*spelled) {
+        return None;
+    }
+    let (mut lines, mut is_in_our_block) = (Vec::new(), false);
+    for line in start_of(&root.join(file))?.lines() {
+        if line.contains(" torchup: ") {
+            is_in_our_block = line.ends_with(" begins");
+        } else if !is_in_our_block
+            && !line.to_lowercase().contains("virtual_env")
+            && !line.starts_with("command =")
+        {
+            lines.push(line.to_owned());
+        }
+    }
+    Some(lines)
+}
+
 fn start_of(path: &Path) -> Option<String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path).ok()?.take(LARGEST_SCRIPT).read_to_end(&mut bytes).ok()?;
@@ -91,7 +112,10 @@ pub fn without_our_pip_settings(path: &Path) -> Option<Vec<String>> {
 /// A name that a project might use too counts only with the content that a venv gives it.
 pub fn contains(root: &Path, file: &Path) -> bool {
     let (name, spelled) = (places::file_name(file), key(file));
-    if KNOWN_BY_NAME.is_match(&spelled) || name.starts_with(COPY_PREFIX) {
+    // While that folder is there, so is the env.
+    let is_condas =
+        file.starts_with("conda-meta") && file.parent() != Some(Path::new("")) && !is_record(file);
+    if is_condas || KNOWN_BY_NAME.is_match(&spelled) || name.starts_with(COPY_PREFIX) {
         return true;
     }
     if is_bytecode(file) {

@@ -8,6 +8,7 @@ use crate::places;
 
 /// mamba 2 sorts packages into folders by their address.
 const DEEPEST_CONDA_PACKAGE: usize = 8;
+const LARGEST_WITH_PREFIX: u64 = 64 << 20;
 
 enum Package {
     /// Its files go into site-packages: a wheel, or a conda package for any Python.
@@ -31,6 +32,15 @@ fn find_conda_packages(folder: &Path, depth: usize, found: &mut Vec<Package>) {
             find_conda_packages(&entry, depth - 1, found);
         }
     }
+}
+
+/// conda writes the env's path into some files as it links them.
+fn names_the_env(path: &Path, root: &Path) -> bool {
+    let is_readable =
+        path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() < LARGEST_WITH_PREFIX);
+    let prefix = root.as_os_str().as_encoded_bytes();
+    is_readable
+        && std::fs::read(path).is_ok_and(|bytes| bytes.windows(prefix.len()).any(|part| part == prefix))
 }
 
 impl Unpacked {
@@ -61,7 +71,9 @@ impl Unpacked {
         };
         let place = self.packages.iter().position(|package| match package {
             Package::ForSite(folder) => super::is_in_site_packages(file) && is_from(folder.join(&in_site)),
-            Package::ForRoot(folder) => is_from(folder.join(file)),
+            Package::ForRoot(folder) => {
+                is_from(folder.join(file)) || folder.join(file).is_file() && names_the_env(&path, root)
+            }
         })?;
         self.packages[..=place].rotate_right(1);
         Some(OwnedPath(path))

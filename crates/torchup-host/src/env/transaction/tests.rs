@@ -181,3 +181,23 @@ fn nothing_is_deleted_beyond_a_link_to_a_checkout() {
     assert!(transaction.roll_back().unwrap().is_exact());
     folder.assert_has_the_old_package();
 }
+
+#[test]
+fn a_line_that_a_person_added_to_an_activation_script_is_not_lost() {
+    let folder = Folder::with_env();
+    let script = "VIRTUAL_ENV=/env\n";
+    folder.put("bin/activate", script);
+    let lock = folder.lock();
+    let change_to = |more: &str| {
+        let transaction = Transaction::begin(&lock).unwrap();
+        folder.put(
+            "bin/activate",
+            &format!("{script}# torchup: activation begins\nours\n# torchup: activation ends\n{more}"),
+        );
+        transaction.roll_back().unwrap().set_aside
+    };
+    assert_eq!(change_to(""), None);
+    let aside = change_to("export MINE=1\n").unwrap();
+    assert!(std::fs::read_to_string(aside.join("bin/activate")).unwrap().contains("MINE"));
+    assert_eq!(folder.read("bin/activate").unwrap(), script);
+}

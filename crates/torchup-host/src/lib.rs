@@ -1,6 +1,8 @@
 //! All contact with the machine: the driver, files, processes, uv and the network.
 //! Nothing here decides policy or prints.
 
+#![cfg_attr(test, allow(clippy::disallowed_methods, reason = "tests act as users and installers"))]
+
 pub mod cache;
 pub mod clock;
 pub mod conda;

@@ -1,5 +1,7 @@
 //! The files that torchup keeps. Each has a format version, and is replaced whole or not at all.
 
+#![allow(clippy::disallowed_methods, reason = "it moves and removes only the file that it has staged")]
+
 use std::io::{ErrorKind, Read, Write};
 use std::path::Path;
 

@@ -1,6 +1,8 @@
 //! Downloads that finish: in ranges, over several connections, resumed within a run and across runs,
 //! and checked against their hash before they get their name.
 
+#![allow(clippy::disallowed_methods, reason = "it moves and removes only the files of its own downloads")]
+
 mod pace;
 mod partial;
 mod pool;

@@ -229,7 +229,7 @@ impl<'a> Comparison<'a> {
                 Fate::Remove(owned) => owned.remove()?,
                 Fate::SetAside => OwnedPath::after_copying(&path, &aside.join(file))?.remove()?,
                 Fate::MaybeCondas if has_linked => {
-                    OwnedPath::after_copying(&path, &aside.join(file))?.remove()?
+                    OwnedPath::after_copying(&path, &aside.join(file))?.remove()?;
                 }
                 Fate::Keep | Fate::MaybeCondas if owned::is_bytecode(file) => continue,
                 Fate::Keep | Fate::MaybeCondas => {

@@ -1,5 +1,7 @@
 //! Getting idle cards, across users, with no daemon and no root.
 
+#![allow(clippy::disallowed_methods, reason = "it moves and removes only claims, in their own folder")]
+
 mod folder;
 pub mod leftovers;
 mod os;

@@ -3,6 +3,8 @@
 //! An [`OwnedPath`] can be made in this module alone, and only from evidence: an installer's record, the files
 //! that make a folder an env, or a manifest of ours.
 
+#![allow(clippy::disallowed_methods, reason = "this is where things are deleted and moved")]
+
 mod inventory;
 mod ledger;
 mod records;

@@ -85,7 +85,9 @@ fn a_rollback_leaves_what_a_person_did_meanwhile_and_says_so() {
     let transaction = Transaction::begin(&lock).unwrap();
     folder.upgrade();
     let files = ["bin/mine.sh", "SITE/mine.pth", "SITE/other.py", "runs/last.pt", "src/last.pt", "src/t.py"];
-    files.iter().for_each(|file| folder.put(file, "new"));
+    for file in files {
+        folder.put(file, "new");
+    }
     std::fs::remove_file(folder.path("bin/unwanted.sh")).unwrap();
     let rollback = transaction.roll_back().unwrap();
     folder.assert_has_the_old_package();

@@ -281,7 +281,7 @@ fn with_a_full_disk(folder: &'static str, must_fail: &[&str]) {
 #[test]
 #[ignore = "needs root"]
 fn with_the_projects_disk_full() {
-    with_a_full_disk("project", &WRITE_IN_THE_PROJECT);
+    with_a_full_disk("project", &[&WRITE_IN_THE_PROJECT[..], &["run --json-file"]].concat());
 }
 
 #[test]

@@ -8,16 +8,17 @@ use std::sync::LazyLock;
 
 use torchup_core::check::snapshot::Snapshot;
 use torchup_core::explain::Scanner;
-use torchup_core::export::lock::Lock;
+use torchup_core::export::lock::PyLock;
 use torchup_core::lease::{self, Board, Lease, Links, Request, Scene, amounts};
 use torchup_core::machine::visible::Visibility;
 use torchup_core::machine::{self, Gpu, Memory, MigSlice, Platform, Reading, smi};
 use torchup_core::problem::{Problem, Result};
 use torchup_core::project::conda::CondaSpec;
-use torchup_core::project::{self, Files, Kind, Options, modules, resolver};
+use torchup_core::project::{self, Files, Kind, Options, modules};
 use torchup_core::python::PythonVersion;
 use torchup_core::redact::Redactor;
 use torchup_core::requirement::{Markers, Requirement};
+use torchup_core::resolve::answers;
 use torchup_core::shell::Shell;
 use torchup_core::text::{self, GIB};
 use torchup_core::version::{DriverVersion, MajorMinor, Variant};
@@ -90,8 +91,8 @@ fn project_files(bytes: &[u8]) {
         assert!(project.hashes.values().flatten().all(|hash| !hash.contains(char::is_whitespace)));
         project.hosts();
     }
-    if let Some(Ok(Some(lock))) = folder.0.get(&root.join("pylock.toml")).map(|text| Lock::read(text)) {
-        let again = Lock::read(&lock.to_text()).unwrap().unwrap();
+    if let Some(Ok(Some(lock))) = folder.0.get(&root.join("pylock.toml")).map(|text| PyLock::read(text)) {
+        let again = PyLock::read(&lock.to_text()).unwrap().unwrap();
         assert_eq!((again.digest(), again.sources().wheels), (lock.digest(), lock.sources().wheels));
     }
 }
@@ -238,8 +239,10 @@ fn outputs(bytes: &[u8]) {
         let _ = (wheel.fits_platform(Platform::MacosArm64), mirror::relocated(&wheel.location, PAGE));
     }
     let _ = (smi::parse_gpus(text, &smi::GPU_FIELDS), smi::parse_processes(text, "GPU-a0"));
-    let _ = (network::content_range(text), modules::cause(text), conda::order::is_unsolved(text));
-    let _ = (resolver::resolution(text), resolver::Failure::of(text), resolver::newest_release(text));
+    let _ = (network::content_range(text), modules::cause(text), conda::request::is_unsolved(text));
+    let _ =
+        (answers::versions(text), answers::Failure::of(text), answers::files(text), answers::indexes(text));
+    let _ = answers::installs(text, &text.lines().map(str::to_owned).collect::<Vec<_>>());
     let _ = (toolkit::nvcc_release(text), toolkit::max_gcc(Some(text), None), toolkit::cudnn_version(text));
     let _ = (toolkit::system::Distro::of(text), env::variant_in_version_py("torch", text));
     let _ = (env::variant_in_version_py("torchvision", text), torchup_core::export::public_url(text));

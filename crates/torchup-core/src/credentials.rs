@@ -70,7 +70,12 @@ fn end_of_pasted_login(rest: &str) -> Option<usize> {
     let has_password = head.split_once(':').is_some_and(|(_, after)| after.parse::<u16>().is_err());
     let searched = if has_password && !word.contains('@') { line } else { word };
     let mut signs = searched.match_indices('@').map(|(at, _)| at).filter(|&at| Some(at) >= strict);
-    let before_host = signs.find(|&at| PLAIN_HOST.is_match(&searched[at + 1..]));
+    let before_host = signs.find(|&at| {
+        let after = &searched[at + 1..];
+        // `repo@v1.rc` ends a git URL, and has neither a path nor a port.
+        let is_sure = Some(at) == strict || has_password && strict.is_none() || after.contains(['/', ':']);
+        is_sure && PLAIN_HOST.is_match(after)
+    });
     before_host.or(strict).or_else(|| if has_password { word.rfind('@') } else { None })
 }
 
@@ -140,7 +145,7 @@ pub fn with_named_login(
 /// A URL as its scheme, its login, and its host and port.
 fn parts(url: &str) -> Option<(&str, Option<&str>, &str)> {
     let (scheme, rest) = url.split_once("://")?;
-    let authority = rest.split('/').next()?;
+    let authority = rest.split(|c: char| c == '/' || c.is_whitespace()).next()?;
     let (login, host) = authority.rsplit_once('@').map_or((None, authority), |(a, b)| (Some(a), b));
     Some((scheme.trim_start_matches("git+"), login, host))
 }
@@ -212,7 +217,7 @@ mod tests {
     fn what_is_no_secret_stays() {
         for text in [
             "git+https://h.test/org/repo.git@v1.0",
-            "git+https://gitlab:8080/org/repo@main",
+            "git+https://gitlab:8080/org/repo@v1.rc",
             "git+ssh://git@h.test/repo@main",
             "https://h.test/users/me@mail.test/simple",
             "file:///home/me@corp.test/wheels",

@@ -5,6 +5,7 @@
 
 pub mod bench;
 pub mod catalog;
+pub mod changes;
 pub mod check;
 pub mod cluster;
 pub mod command_log;
@@ -18,6 +19,7 @@ pub mod fault;
 pub mod hardware;
 pub mod job;
 pub mod lease;
+pub mod lock;
 pub mod machine;
 pub mod message;
 pub mod mirror;
@@ -27,8 +29,10 @@ pub mod problem;
 pub mod project;
 pub mod proof;
 pub mod python;
+pub mod readiness;
 pub mod redact;
 pub mod requirement;
+pub mod resolve;
 pub mod select;
 pub mod shell;
 pub mod source_url;

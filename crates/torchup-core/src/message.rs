@@ -36,6 +36,11 @@ impl Message {
     }
 }
 
+/// The text of a message that takes no arguments, if the catalog has it.
+pub fn lookup(id: &str) -> Option<String> {
+    Some(Message::keyed(id.to_owned()).to_string()).filter(|text| text != id)
+}
+
 impl fmt::Display for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(render) = RENDERER.get() {

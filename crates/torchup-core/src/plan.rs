@@ -1,57 +1,159 @@
 //! From a choice to what the installer is told.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
-use crate::catalog::needs_numpy_1;
-use crate::machine::Platform;
+use crate::catalog::{FAMILY, needs_numpy_1};
+use crate::env::InstalledFamily;
 use crate::message::Message;
 use crate::msg;
-use crate::project::Project;
-use crate::project::phases::Later;
+use crate::project::phases::DeferredBuild;
+use crate::project::{Located, Project};
+use crate::python::PythonVersion;
 use crate::requirement::{Markers, Requirement};
+use crate::resolve::{AsOf, Query, RequirementLine, Terms};
 use crate::select::{Choice, Pin, Source};
-use crate::version::Version;
+use crate::target::{Card, Target};
+use crate::version::{MajorMinor, Operator, Version, VersionSpecifiers};
 
-/// Only what was released by a day.
+/// The build of torch that extensions are compiled against.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct AsOf {
-    pub date: String,
-    pub exempt: BTreeSet<String>,
+pub struct TorchAbi {
+    /// As `2.5.1+cu124`.
+    pub name: String,
+    pub cuda: Option<MajorMinor>,
+    /// For each card, the newest architecture of this torch that it runs: torch's builder knows no newer one.
+    pub architectures: BTreeSet<u32>,
 }
 
+impl TorchAbi {
+    fn new(choice: &Choice, target: &Target) -> Self {
+        let cuda = choice.variant.cuda();
+        let newest = |card: &Card| {
+            let cuda = cuda?;
+            let runnable = choice.build.sass.iter().copied().filter(|&code| card.capability.runs(code, cuda));
+            Some(runnable.max().unwrap_or(card.capability.0))
+        };
+        Self { name: choice.name(), cuda, architectures: target.cards.iter().filter_map(newest).collect() }
+    }
+}
+
+/// Which interpreter of the chosen Python a new env gets.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct InterpreterRequest {
+    /// Where `--python` names a program.
+    pub path: Option<PathBuf>,
+    /// Where `--python` names a version. It replaces the project's limits.
+    pub given: Option<String>,
+    pub limits: Vec<Located<VersionSpecifiers>>,
+}
+
+impl InterpreterRequest {
+    /// The patch release that `--python` names.
+    pub fn given_patch(&self) -> Option<Version> {
+        self.given.as_ref()?.parse().ok().filter(|version: &Version| version.release().len() > 2)
+    }
+
+    /// The patch release of `python` that `--python` or the project pins.
+    pub fn pinned_patch(&self, python: PythonVersion) -> Option<Version> {
+        let mut limits = self.limits.iter().flat_map(|limit| limit.value.iter());
+        let exact = match self.given {
+            Some(_) => self.given_patch()?,
+            None => limits.find(|limit| *limit.operator() == Operator::Equal)?.version().clone(),
+        };
+        matches!(exact.release(), [3, minor, _] if *minor == u64::from(python.minor)).then_some(exact)
+    }
+
+    pub fn admits(&self, version: &Version) -> bool {
+        if let Some(exact) = self.given_patch() {
+            return *version == exact;
+        }
+        // torchvision 0.26 and later exclude exactly 3.14.1.
+        *version != Version::new([3, 14, 1])
+            && (self.given.is_some() || self.limits.iter().all(|limit| limit.value.contains(version)))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Plan {
-    /// Lines of a requirements file.
-    pub requirements: Vec<String>,
+    pub python: PythonVersion,
+    pub interpreter: InterpreterRequest,
+    pub torch: TorchAbi,
+    pub requirements: Vec<RequirementLine>,
     /// The project's own constraints, for this install only.
-    pub constraints: Vec<String>,
-    pub overrides: Vec<String>,
+    pub constraints: Vec<Requirement>,
+    pub overrides: Vec<Requirement>,
     pub as_of: Option<AsOf>,
     /// What goes in after torch.
-    pub later: Vec<Later>,
+    pub deferred: Vec<DeferredBuild>,
     /// The constraints that stay with the env.
-    pub lasting: Vec<String>,
+    pub persistent_constraints: Vec<Requirement>,
     /// Packages that the project did not ask for. A source that lacks one is no failure.
     pub additions: Vec<&'static str>,
     /// Installed or not, these must come from their source: `==2.5.1` is met by a CPU build too.
-    pub reinstall: Vec<String>,
+    pub reinstall: BTreeSet<String>,
     /// The family's wheels on the PyTorch index.
     pub links: Vec<String>,
     /// The requirements are complete, as a lock's are.
     pub no_dependencies: bool,
+    pub upgrade: bool,
     /// Why each cap is there.
     pub notes: Vec<Message>,
 }
 
 impl Pin {
     /// `===` keeps an unlabelled version from matching `+cpu`.
-    pub fn requirement(&self) -> String {
-        match &self.version {
+    pub fn requirement(&self) -> Requirement {
+        Requirement::own(&match &self.version {
             Some(version) if version.is_local() => format!("{}=={version}", self.name),
             Some(version) => format!("{}==={version}", self.name),
             None => self.name.clone(),
+        })
+    }
+}
+
+fn is_family(need: &Requirement) -> bool {
+    FAMILY.contains(&need.name())
+}
+
+/// Holds the torch family at the builds that are installed.
+pub fn holding(family: &InstalledFamily) -> Vec<Requirement> {
+    family.iter().map(|(name, build)| Requirement::own(&format!("{name}==={}", build.version))).collect()
+}
+
+impl Plan {
+    /// The first phase, without our own additions. `terms` are those that the plan does not decide.
+    pub fn query(&self, mut terms: Terms) -> Query {
+        terms.links.extend(self.links.iter().cloned());
+        terms.as_of.clone_from(&self.as_of);
+        terms.build_constraints =
+            self.persistent_constraints.iter().filter(|pin| is_family(pin)).cloned().collect();
+        Query {
+            constraints: [&self.persistent_constraints[..], &self.constraints].concat(),
+            overrides: self.overrides.clone(),
+            excluded: self.deferred.iter().filter_map(|build| build.name.clone()).collect(),
+            upgrade: self.upgrade,
+            no_dependencies: self.no_dependencies,
+            ..Query::new(self.requirements.clone(), terms)
         }
     }
+}
+
+/// The first phase again, which changes nothing once it is installed, with one more line.
+pub fn query_for_build(first_phase: &Query, build: &DeferredBuild, installed: &InstalledFamily) -> Query {
+    let mut query = Query::new([build.line.clone()], first_phase.terms.clone());
+    if !build.dependencies_known {
+        let others =
+            first_phase.requirements.iter().filter(|line| !line.requirement().is_some_and(is_family));
+        query.requirements.splice(0..0, others.cloned());
+    }
+    let limits = first_phase.constraints.iter().filter(|limit| !is_family(limit));
+    query.constraints = holding(installed).into_iter().chain(limits.cloned()).collect();
+    query.overrides.clone_from(&first_phase.overrides);
+    query.excluded =
+        first_phase.excluded.iter().filter(|name| Some(*name) != build.name.as_ref()).cloned().collect();
+    query.no_dependencies = build.dependencies_known;
+    query
 }
 
 /// The setuptools that `torch.utils.cpp_extension` can import. Before 2.2 it takes `packaging` from
@@ -60,42 +162,60 @@ fn setuptools_cap(torch: &Version) -> Option<&'static str> {
     (*torch < Version::new([2, 2])).then_some("setuptools<70")
 }
 
-pub fn plan(choice: &Choice, project: &Project, platform: Platform) -> Plan {
+pub fn plan(choice: &Choice, project: &Project, target: &Target) -> Plan {
+    let platform = target.platform;
     let markers = Markers::new(platform, choice.python);
-    let mut plan = Plan::default();
+    let phases = project.phases(platform, &markers);
+    let mut plan = Plan {
+        python: choice.python,
+        interpreter: InterpreterRequest { limits: project.python.clone(), ..InterpreterRequest::default() },
+        torch: TorchAbi::new(choice, target),
+        requirements: Vec::new(),
+        constraints: Vec::new(),
+        overrides: phases.overrides,
+        as_of: None,
+        deferred: phases.deferred,
+        persistent_constraints: Vec::new(),
+        additions: Vec::new(),
+        reinstall: BTreeSet::new(),
+        links: Vec::new(),
+        no_dependencies: false,
+        upgrade: false,
+        notes: Vec::new(),
+    };
 
     for pin in &choice.family {
         if pin.wanted {
-            plan.requirements.push(pin.requirement());
+            plan.requirements.push(pin.requirement().into());
         }
         if pin.version.is_some() {
-            plan.lasting.push(pin.requirement());
+            plan.persistent_constraints.push(pin.requirement());
         }
         if pin.wanted && pin.source != Source::Installed {
-            plan.reinstall.push(pin.name.clone());
+            plan.reinstall.insert(pin.name.clone());
         }
         plan.links.extend(pin.location.clone().filter(|_| pin.source == Source::TorchIndex));
     }
-    plan.lasting.extend(choice.triton.iter().map(|triton| format!("triton{triton}")));
+    plan.persistent_constraints
+        .extend(choice.triton.iter().map(|triton| Requirement::own(&format!("triton{triton}"))));
     if needs_numpy_1(&choice.torch, platform) {
-        plan.lasting.push("numpy<2".to_owned());
+        plan.persistent_constraints.push(Requirement::own("numpy<2"));
         plan.notes.push(msg!("plan-caps-numpy", torch = choice.torch));
     }
-    let own_limit = !project.limits("setuptools", &markers).is_empty();
-    if let Some(cap) = setuptools_cap(&choice.torch).filter(|_| !own_limit) {
-        plan.lasting.push(cap.to_owned());
+    if let Some(cap) = setuptools_cap(&choice.torch)
+        && project.limits("setuptools", &markers).is_empty()
+    {
+        plan.persistent_constraints.push(Requirement::own(cap));
         plan.notes.push(msg!("plan-caps-setuptools", cap = cap, torch = choice.torch));
     }
 
     // The choice has already met the project's limits on these, or has said that it moves them.
     let passes = |need: &&Requirement| need.name() != "triton" || choice.triton.is_none();
-    let phases = project.phases(platform, &markers);
     plan.requirements.extend(phases.requirements.iter().filter(passes).map(|need| project.line_for(need)));
-    plan.constraints.extend(phases.constraints.iter().filter(passes).map(ToString::to_string));
+    plan.constraints.extend(phases.constraints.iter().filter(passes).cloned());
     plan.notes.extend(phases.notes);
-    (plan.overrides, plan.later) = (phases.overrides, phases.later);
     if choice.triton.is_some() && project.wants("triton", &markers).is_some() {
-        plan.requirements.push("triton".to_owned());
+        plan.requirements.push(Requirement::own("triton").into());
     }
     plan.additions.extend(
         ["numpy", "setuptools", "pip"].into_iter().filter(|name| project.wants(name, &markers).is_none()),
@@ -106,8 +226,9 @@ pub fn plan(choice: &Choice, project: &Project, platform: Platform) -> Plan {
 /// The `[tool.uv]` tables that make `uv sync` keep the chosen build.
 pub fn uv_sources(choice: &Choice, index: Option<&str>) -> String {
     let pinned = || choice.family.iter().filter(|pin| pin.version.is_some());
-    let constraints =
-        crate::text::list(pinned().map(|pin| format!("\"{}\"", pin.requirement().replace("===", "=="))));
+    let constraints = crate::text::list(
+        pinned().map(|pin| format!("\"{}\"", pin.requirement().to_string().replace("===", "=="))),
+    );
     let mut lines = vec!["[tool.uv]".to_owned(), format!("constraint-dependencies = [{constraints}]")];
     if let Some(index) = index.filter(|_| !choice.build.on_pypi) {
         let name = format!("pytorch-{}", choice.variant);

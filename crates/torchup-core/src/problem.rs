@@ -20,6 +20,8 @@ pub enum Exit {
 }
 
 impl Exit {
+    pub const INTERRUPTED: Self = Self::Code(130);
+
     pub fn code(self) -> u8 {
         match self {
             Self::Done => 0,
@@ -39,11 +41,14 @@ pub struct Problem {
     /// Lines of evidence, such as another program's own words.
     pub details: Vec<String>,
     pub hints: Vec<Message>,
+    /// The hint that sends the user to the doctor, and that a diagnosis makes needless.
+    #[serde(skip)]
+    pub referral: Option<Box<Message>>,
 }
 
 impl Problem {
     pub fn new(exit: Exit, message: Message) -> Self {
-        Self { exit, message, details: Vec::new(), hints: Vec::new() }
+        Self { exit, message, details: Vec::new(), hints: Vec::new(), referral: None }
     }
 
     pub fn failed(message: Message) -> Self {
@@ -61,6 +66,12 @@ impl Problem {
     pub fn hint(mut self, hint: Message) -> Self {
         self.hints.push(hint);
         self
+    }
+
+    /// For a problem whose cause the doctor can find.
+    pub fn refer(mut self, hint: Message) -> Self {
+        self.referral = Some(Box::new(hint.clone()));
+        self.hint(hint)
     }
 
     /// A guess, for a problem that does not know its own next step.

@@ -54,12 +54,12 @@ pub fn choose_cards(gpus: &[Gpu], visibility: &Visibility, named: &[String]) -> 
         return Err(match &visibility.devices {
             Some(value) if visible.is_empty() => {
                 Problem::failed(msg!("visible-none", value = text::printable(value)))
-                    .hint(msg!("visible-hint"))
+                    .refer(msg!("visible-hint"))
             }
             Some(value) => {
                 Problem::bad_input(msg!("visible-excludes-device", value = text::printable(value)))
             }
-            None => Problem::failed(msg!("visible-no-mig-instance")).hint(msg!("hint-doctor")),
+            None => Problem::failed(msg!("visible-no-mig-instance")).refer(msg!("hint-doctor")),
         });
     }
     let busy = usable.iter().filter_map(|&device| why_busy(gpus, device)).collect();
@@ -76,6 +76,17 @@ pub fn choose_cards(gpus: &[Gpu], visibility: &Visibility, named: &[String]) -> 
         )
     });
     Ok(Cards { usable, busy, visible })
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Proof {
+    /// RFC 3339.
+    pub at: String,
+    pub driver: Option<String>,
+    /// UUIDs.
+    pub gpus: Vec<String>,
+    /// The state of the packages that were proven.
+    pub packages: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -89,6 +89,11 @@ impl Markers {
 }
 
 impl Requirement {
+    /// For text that torchup itself has put together, from known names and parsed versions.
+    pub fn own(text: &str) -> Self {
+        text.parse().expect("a requirement of our own is well formed")
+    }
+
     /// The normalised name.
     pub fn name(&self) -> &str {
         self.0.name.as_ref()
@@ -165,6 +170,9 @@ impl FromStr for Requirement {
         }
         if let Some(other) = head.chars().find(|c| !c.is_ascii()) {
             return Err(crate::msg!("requirement-bad-name", name = other).to_string());
+        }
+        if crate::credentials::has_unescaped_login(text) {
+            return Err(crate::msg!("url-login-unescaped").to_string());
         }
         // It panics on other than ASCII too, anywhere but in a URL.
         let marker = text.split_once(';').map_or("", |(_, marker)| marker);

@@ -113,7 +113,7 @@ fn own_cards(
     if cards.is_empty() && !gpus.is_empty() {
         let indices = text::list(gpus.iter().map(|gpu| gpu.index));
         let problem = Problem::failed(msg!("target-no-readable-card", indices = indices));
-        return Err(problem.hint(msg!("hint-doctor")).hint(msg!("hint-describe")));
+        return Err(problem.refer(msg!("hint-doctor")).hint(msg!("hint-describe")));
     }
     Ok(cards)
 }

@@ -100,6 +100,23 @@ pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> S
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
+/// The first few, for a message.
+pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
+    const SHOWN: usize = 4;
+    let mut items = items.into_iter();
+    let shown = list(items.by_ref().take(SHOWN));
+    if items.next().is_some() { shown + ", ..." } else { shown }
+}
+
+/// Secrets go first, since the cut could leave a password without the rest of its URL.
+pub fn shorten(text: &str, characters: usize) -> String {
+    let text = without_credentials(text);
+    match text.char_indices().nth(characters) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text,
+    }
+}
+
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     join(items, ", ")
 }

@@ -109,7 +109,7 @@ impl Elf {
                 elf::DT_RPATH => self.rpath = Some(text()?),
                 elf::DT_RUNPATH => self.runpath = Some(text()?),
                 elf::DT_FLAGS_1 => {
-                    self.skips_default_folders = DynamicFlags1(value).contains(elf::DF_1_NODEFLIB)
+                    self.skips_default_folders = DynamicFlags1(value).contains(elf::DF_1_NODEFLIB);
                 }
                 _ => {}
             }

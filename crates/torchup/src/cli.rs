@@ -49,7 +49,7 @@ impl Cli {
             Command::Config(args) => commands::config::run(args),
             Command::Skill(args) => commands::skill::run(args),
             Command::Completions(args) => Ok(commands::completions::run(args)),
-            Command::Setup(args) => Ok(commands::setup::run(args, global)),
+            Command::Setup(args) => commands::setup::run(args, global),
             Command::Plan(args) => commands::plan::run(args, global),
             Command::Bench(args) => commands::bench::run(args, global),
             Command::Tune(args) => commands::tune::run(args, global),

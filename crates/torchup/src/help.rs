@@ -6,10 +6,10 @@
 use clap::{Arg, Command};
 use torchup_core::{msg, text};
 
-use crate::{messages, ui};
+use crate::ui;
 
 fn words(id: &str) -> String {
-    messages::lookup(id).unwrap_or_default()
+    torchup_core::message::lookup(id).unwrap_or_default()
 }
 
 pub fn describe(mut command: Command) -> Command {
@@ -22,8 +22,8 @@ pub fn describe(mut command: Command) -> Command {
 fn describe_argument(argument: Arg, command: &str) -> Arg {
     let name =
         argument.get_long().map_or_else(|| argument.get_id().as_str().replace('_', "-"), str::to_owned);
-    let own = messages::lookup(&format!("{command}--{name}"))
-        .or_else(|| messages::lookup(&format!("help--{name}")));
+    let own = torchup_core::message::lookup(&format!("{command}--{name}"))
+        .or_else(|| torchup_core::message::lookup(&format!("help--{name}")));
     let mut notes = Vec::new();
     if own.is_some() && argument.get_action().takes_values() {
         let choices =
@@ -84,6 +84,7 @@ mod tests {
 
     #[test]
     fn every_command_and_option_has_help() {
+        crate::messages::init(Some("en"));
         let command = describe(crate::cli::Cli::command());
         assert_eq!(undescribed(&command), Vec::<String>::new());
     }

@@ -1,14 +1,16 @@
 //! torchup: gets PyTorch running on a GPU, and proves it.
 
+mod cards;
 mod cli;
 mod command_log;
 mod commands;
-mod flow;
 mod help;
 #[cfg(test)]
 mod manual;
+mod measure;
 mod messages;
 mod options;
+mod sharing;
 mod ui;
 mod usage;
 mod watch;

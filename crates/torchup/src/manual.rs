@@ -89,6 +89,7 @@ fn reference() -> String {
 
 #[test]
 fn the_generated_pages_are_current() {
+    crate::messages::init(Some("en"));
     let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs");
     let schemas = schemas().into_iter().map(|(name, schema)| (format!("schemas/{name}.json"), schema));
     for (file, content) in schemas.chain([("commands.md".to_owned(), reference())]) {

@@ -58,8 +58,3 @@ fn render(message: &Message) -> Option<String> {
     }
     Some(BUNDLE.format_pattern(pattern, Some(&arguments), &mut Vec::new()).into_owned())
 }
-
-/// The text of a message that takes no arguments, if the catalog has it.
-pub fn lookup(id: &str) -> Option<String> {
-    render(&Message::keyed(id.to_owned()))
-}

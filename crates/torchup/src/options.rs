@@ -1,9 +1,11 @@
-//! Options that several commands share.
+//! Arguments that several commands share, and the options that they stand for.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::{ArgAction, Args, ColorChoice};
 use torchup_core::catalog::Catalog;
+use torchup_core::cluster::SrunOptions;
 use torchup_core::machine::Platform;
 use torchup_core::message::Message;
 use torchup_core::msg;
@@ -11,8 +13,11 @@ use torchup_core::problem::Result;
 use torchup_core::requirement::Requirement;
 use torchup_core::target::{Card, Description};
 use torchup_core::version::{DriverVersion, MajorMinor, Variant, VersionSpecifiers};
-use torchup_host::net::torch_index;
 use torchup_host::storage::{Storage, StorageOptions};
+use torchup_ops::Context;
+use torchup_ops::options::{
+    BuildOptions, CondaOptions, MachineOptions, ProjectOptions, SetupOptions, SourceOptions, TorchFrom,
+};
 
 /// Parses a value whose error is one of our messages.
 pub fn parsed<T: std::str::FromStr<Err = Message>>(text: &str) -> Result<T, String> {
@@ -44,17 +49,27 @@ pub struct Global {
 }
 
 impl Global {
-    pub fn storage(&self) -> Result<Storage> {
-        Storage::resolve(&StorageOptions {
+    pub fn context(&self) -> Context {
+        let storage_options = StorageOptions {
             cache_dir: self.cache_dir.clone(),
             temp_dir: self.temp_dir.clone(),
             no_cache: self.no_cache,
-        })
+        };
+        Context {
+            notifier: Arc::new(crate::ui::Terminal),
+            storage_options,
+            offline: self.offline,
+            language: self.lang.clone(),
+        }
+    }
+
+    pub fn storage(&self) -> Result<Storage> {
+        self.context().storage()
     }
 }
 
 #[derive(Debug, Clone, Default, Args)]
-pub struct ProjectOptions {
+pub struct ProjectArgs {
     #[arg(value_name = "DIR")]
     pub dir: Option<PathBuf>,
     #[arg(long, short, value_name = "FILE", alias = "requirement")]
@@ -98,7 +113,7 @@ fn torch_specifier(text: &str) -> Result<VersionSpecifiers, String> {
 }
 
 #[derive(Debug, Clone, Default, Args)]
-pub struct BuildOptions {
+pub struct BuildArgs {
     #[arg(long, value_name = "PATH|NAME")]
     pub env: Option<PathBuf>,
     #[arg(long, value_name = "VERSION|PATH")]
@@ -111,9 +126,9 @@ pub struct BuildOptions {
     pub upgrade: bool,
 }
 
-impl BuildOptions {
+impl BuildArgs {
     /// `--torch 2.5.1+cu121` names a backend too.
-    pub fn backend(&self) -> Option<Variant> {
+    fn backend(&self) -> Option<Variant> {
         match &self.torch_backend {
             Backend::Only(variant) => Some(variant.clone()),
             Backend::Auto => {
@@ -124,7 +139,7 @@ impl BuildOptions {
 }
 
 #[derive(Debug, Clone, Default, Args)]
-pub struct MachineOptions {
+pub struct MachineArgs {
     #[arg(long, value_name = "CAPABILITY|NAME")]
     pub gpu: Vec<String>,
     #[arg(long, value_name = "VERSION", value_parser = parsed::<DriverVersion>)]
@@ -139,8 +154,8 @@ pub struct MachineOptions {
     pub require_gpu: bool,
 }
 
-impl MachineOptions {
-    pub fn description(&self) -> Result<Description> {
+impl MachineArgs {
+    fn description(&self) -> Result<Description> {
         let cards =
             self.gpu.iter().map(|text| Card::parse(text, Catalog::embedded())).collect::<Result<_>>()?;
         Ok(Description { cards, driver: self.driver.clone(), platform: self.platform, glibc: self.glibc })
@@ -155,7 +170,7 @@ fn torch_index_url(text: &str) -> Result<String, String> {
 }
 
 #[derive(Debug, Clone, Default, Args)]
-pub struct SourceOptions {
+pub struct SourceArgs {
     #[arg(long, value_name = "URL|none", env = "TORCHUP_TORCH_INDEX", value_parser = torch_index_url)]
     pub torch_index: Option<String>,
     #[arg(long, short, value_name = "URL")]
@@ -168,27 +183,83 @@ pub struct SourceOptions {
     pub mirror: Vec<String>,
 }
 
-impl SourceOptions {
-    pub fn torch_index(&self) -> Result<Option<String>> {
-        let given = match self.torch_index.clone().filter(|url| !url.is_empty()) {
-            Some(url) => Some(url),
-            None => torchup_host::config::get("torch-index")?.map(|saved| saved.to_string()),
-        };
-        Ok(Some(given.unwrap_or_else(|| torch_index::DEFAULT.to_owned())).filter(|url| url != "none"))
+impl SourceArgs {
+    pub fn options(&self) -> SourceOptions {
+        let Self { torch_index, index_url, no_index, find_links, mirror } = self.clone();
+        SourceOptions { torch_index, index_url, no_index, find_links, mirrors: mirror }
     }
 }
 
-/// All that decides what is installed: `plan` and `setup` take the same.
+fn env_name(given: &str) -> Result<String, String> {
+    torchup_core::conda::env_name(given).map_err(|message| message.to_string())
+}
+
 #[derive(Debug, Clone, Default, Args)]
-pub struct Wishes {
+pub struct CondaArgs {
+    #[arg(long)]
+    conda: bool,
+    #[arg(long, conflicts_with_all = ["conda", "name", "prefix", "torch_from", "allow_channel"])]
+    venv: bool,
+    #[arg(long, short, value_parser = env_name, conflicts_with_all = ["env", "prefix"])]
+    name: Option<String>,
+    #[arg(long, value_name = "DIR", conflicts_with = "env")]
+    prefix: Option<PathBuf>,
+    #[arg(long, value_name = "SOURCE", value_parser = ["wheels", "conda"])]
+    torch_from: Option<String>,
+    #[arg(long, value_name = "CHANNEL", value_delimiter = ',')]
+    allow_channel: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Args)]
+pub struct ClusterArgs {
+    #[arg(long, value_name = "SRUN OPTIONS", value_parser = parsed::<SrunOptions>, allow_hyphen_values = true)]
+    pub slurm: Option<SrunOptions>,
+}
+
+#[derive(Debug, Clone, Default, Args)]
+pub struct SetupArgs {
     #[command(flatten)]
-    pub project: ProjectOptions,
+    project: ProjectArgs,
     #[command(flatten)]
-    pub build: BuildOptions,
+    build: BuildArgs,
     #[command(flatten)]
-    pub machine: MachineOptions,
+    machine: MachineArgs,
     #[command(flatten)]
-    pub sources: SourceOptions,
+    sources: SourceArgs,
     #[command(flatten)]
-    pub conda: crate::flow::conda::CondaOptions,
+    conda: CondaArgs,
+}
+
+impl SetupArgs {
+    pub fn options(&self) -> Result<SetupOptions> {
+        let Self { project, build, machine, sources, conda } = self.clone();
+        let ProjectArgs { dir, requirements, with, extra, group, as_of } = project;
+        let (backend, description) = (build.backend(), machine.description()?);
+        let torch_from =
+            conda.torch_from.map(|from| if from == "conda" { TorchFrom::Conda } else { TorchFrom::Wheels });
+        Ok(SetupOptions {
+            project: ProjectOptions { dir, requirements, with, extras: extra, groups: group, as_of },
+            build: BuildOptions {
+                env: build.env,
+                python: build.python,
+                torch: build.torch,
+                backend,
+                upgrade: build.upgrade,
+            },
+            machine: MachineOptions {
+                description,
+                devices: machine.device,
+                require_gpu: machine.require_gpu,
+            },
+            sources: sources.options(),
+            conda: CondaOptions {
+                conda: conda.conda,
+                venv: conda.venv,
+                name: conda.name,
+                prefix: conda.prefix,
+                torch_from,
+                allowed_channels: conda.allow_channel,
+            },
+        })
+    }
 }

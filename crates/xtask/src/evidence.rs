@@ -9,12 +9,14 @@ use torchup_core::machine::Platform;
 use torchup_core::msg;
 use torchup_core::python::PythonVersion;
 use torchup_core::requirement::Requirement;
+use torchup_core::resolve::{Builds, Query, Resolver, Terms};
 use torchup_core::version::{MajorMinor, Variant, Version, show_specifiers};
 use torchup_host::net::Network;
 use torchup_host::places;
 use torchup_host::storage::{Storage, StorageOptions};
+use torchup_host::uv::resolver::Versions;
 use torchup_host::uv::settings::Settings;
-use torchup_host::uv::{self, Install, Uv};
+use torchup_host::uv::{self, Uv};
 
 use crate::Result;
 
@@ -53,7 +55,7 @@ fn architectures(library: &[u8]) -> (Vec<u32>, Vec<u32>) {
 impl Index {
     pub fn new() -> Result<Self> {
         let settings = Settings::default().with_user_config(None);
-        let program = uv::obtain(&settings, false, || ())?;
+        let program = uv::find().map_or_else(|| uv::install_privately(&settings), Ok)?;
         let storage = Storage::resolve(&StorageOptions::default())?;
         let network = Network::new(&settings, &[], std::sync::Arc::new(|warning| eprintln!("{warning}")))?;
         Ok(Self(Uv::new(program, settings, &storage, &network)?))
@@ -66,14 +68,11 @@ impl Index {
         python: PythonVersion,
         alone: bool,
     ) -> Option<Vec<(String, Version)>> {
-        let platform = Some((platform, ANY_GLIBC));
-        let install = Install {
-            requirements: requirements.to_vec(),
-            no_dependencies: alone,
-            platform,
-            ..Install::default()
-        };
-        self.0.resolve(&install, python).ok()
+        let terms =
+            Terms { platform: Some((platform, ANY_GLIBC)), builds: Builds::Refused, ..Terms::default() };
+        let query = Query::new(requirements.iter().map(|line| Requirement::own(line)), terms);
+        let resolved = Versions(&self.0).resolve(&Query { no_dependencies: alone, ..query }, python).ok()?;
+        resolved.into_iter().map(|package| Some((package.name, package.version?))).collect()
     }
 
     /// Oldest first.

@@ -4,12 +4,13 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::snapshot::{KernelRun, Snapshot, Subject, TorchTrial};
-use super::{Finding, Layer, Outcome, Who, machine};
+use super::{Finding, Layer, Outcome, Repair, Severity, Who, machine};
 use crate::catalog::Catalog;
 use crate::fault::Code;
 use crate::machine::Gpu;
-use crate::msg;
+use crate::problem::Problem;
 use crate::target::named_gpus;
+use crate::{msg, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -35,6 +36,10 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
+    pub fn problem(&self) -> Option<Problem> {
+        self.root_cause.map(|code| Problem::failed(msg!("doctor-root-cause", code = code)))
+    }
+
     pub fn errors(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.is_error())
     }
@@ -49,6 +54,34 @@ fn cards_for_torch(snapshot: &Snapshot) -> Vec<&Gpu> {
         visible.is_empty() || visible.iter().any(|device| gpus[device.gpu].index == card.index)
     });
     cards
+}
+
+fn of_lost_files(snapshot: &Snapshot, subject: &Subject) -> Option<Finding> {
+    const SHOWN: usize = 5;
+    let (lost, root) = (&subject.lost_files, &subject.env().root);
+    lost.first()?;
+    let summary =
+        msg!("ready-files-missing", packages = text::some_of(lost.iter().map(|lost| &lost.package)));
+    let mut finding = Finding::error(Code::PackageDamaged, Layer::Packages, summary);
+    for lost in lost.iter().take(SHOWN) {
+        finding = finding.evidence(msg!("doctor-label-lost", count = lost.count), lost.first.display());
+    }
+    if !lost.iter().any(|lost| lost.breaks_imports) {
+        finding = finding.severity(Severity::Warning);
+    }
+    let shell = snapshot.survey.shell;
+    if !lost.iter().all(|lost| lost.can_be_restored) {
+        return Some(finding.step(
+            Who::User,
+            msg!("inspect-do-reinstall"),
+            [shell.command(crate::env::setup_command(root))],
+        ));
+    }
+    let command = shell.command(["torchup", "doctor", "--fix", "--env", &root.to_string_lossy()]);
+    let packages = lost.iter().map(|lost| lost.package.clone()).collect();
+    Some(
+        finding.step(Who::User, msg!("inspect-do-reinstall"), [command]).repair(Repair::Restore { packages }),
+    )
 }
 
 fn of_subject(snapshot: &Snapshot, subject: &Subject) -> Vec<Outcome> {
@@ -74,6 +107,14 @@ fn of_subject(snapshot: &Snapshot, subject: &Subject) -> Vec<Outcome> {
         &cards,
         Catalog::embedded(),
     ));
+    // Another finding may name the same loss by what it breaks.
+    let is_in_env = |finding: &Finding| (Layer::Interpreter..=Layer::Packages).contains(&finding.layer);
+    if !outcomes.iter().filter_map(Outcome::finding).any(|finding| finding.is_error() && is_in_env(finding))
+        && let Some(finding) = of_lost_files(snapshot, subject)
+    {
+        outcomes.retain(|outcome| outcome.finding().is_some() || outcome.layer() != Layer::Packages);
+        outcomes.push(finding.into());
+    }
     outcomes
 }
 

@@ -70,6 +70,8 @@ pub enum Repair {
     SwapFamily,
     /// Uninstall `remove` (names), then install `pins` (`name==version`) afresh, without their dependencies.
     Reinstall { remove: Vec<String>, pins: Vec<String> },
+    /// Install these packages again, from the very files that they came from.
+    Restore { packages: Vec<String> },
     /// Bring one package within a limit, such as `numpy<2`, and leave the rest as it is.
     Require { requirement: String },
 }

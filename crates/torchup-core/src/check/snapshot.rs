@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::env::EnvSnapshot;
 use super::scripts::ScriptSetting;
-use crate::env::{Env, InstalledBuild};
+use crate::env::{Env, EnvState, InstalledBuild, Owner};
+use crate::lock::Source;
 use crate::machine::visible::Visibility;
 use crate::machine::{DriverFailure, Gpu, Machine};
 use crate::shell::Shell;
@@ -43,8 +44,45 @@ pub struct Subject {
     /// The folder that it was made for, if it has been moved or copied from there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub made_for: Option<std::path::PathBuf>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost_files: Vec<LostFiles>,
     /// What a real import and `verify` showed, where they were run.
     pub trial: Option<TorchTrial>,
+}
+
+/// Files that a package's record lists, and that are gone.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct LostFiles {
+    pub package: String,
+    pub count: usize,
+    pub first: PathBuf,
+    /// Some strip an env of tests and headers on purpose, and it works on.
+    pub breaks_imports: bool,
+    /// It is a wheel that an index or a folder can supply again.
+    pub can_be_restored: bool,
+}
+
+impl LostFiles {
+    pub fn of(env: &EnvState) -> Vec<Self> {
+        let is_imported = |file: &&PathBuf| {
+            let within = file.strip_prefix(&env.env.root).unwrap_or(file);
+            file.extension()
+                .is_some_and(|kind| ["py", "so", "pyd", "dll", "pth"].iter().any(|code| kind == *code))
+                && !within.iter().any(|part| part == "tests" || part == "test")
+        };
+        let of_owner = |(owner, files): (&Owner, &Vec<PathBuf>)| {
+            let imported = files.iter().find(is_imported);
+            let wheel = if let Owner::Wheel(name) = owner { env.package(name) } else { None };
+            Some(Self {
+                package: owner.to_string(),
+                count: files.len(),
+                first: imported.or(files.first())?.clone(),
+                breaks_imports: imported.is_some(),
+                can_be_restored: wheel.is_some_and(|wheel| !matches!(wheel.source, Source::Url(_))),
+            })
+        };
+        env.missing_files.iter().filter_map(of_owner).collect()
+    }
 }
 
 impl Subject {

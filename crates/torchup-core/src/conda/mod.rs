@@ -2,7 +2,7 @@
 
 pub mod builds;
 pub mod condarc;
-pub mod order;
+pub mod request;
 
 use serde::Deserialize;
 

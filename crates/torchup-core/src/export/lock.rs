@@ -11,7 +11,8 @@ use crate::plan::Plan;
 use crate::problem::{Problem, Result};
 use crate::project::{self, Project};
 use crate::python::PythonVersion;
-use crate::requirement::{Requirement, is_in_name, leading_name};
+use crate::requirement::{Requirement, is_in_name};
+use crate::resolve::RequirementLine;
 use crate::select::{self, Reason, Request};
 use crate::target::Target;
 use crate::version::{Variant, Version, without_label};
@@ -29,6 +30,9 @@ pub struct Hashes {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct File {
+    /// Where its URL does not end in its name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub url: Option<String>,
     pub path: Option<String>,
     pub size: Option<u64>,
@@ -80,7 +84,7 @@ pub struct Stamp {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lock {
+pub struct PyLock {
     pub packages: Vec<Entry>,
     pub stamp: Stamp,
 }
@@ -128,6 +132,12 @@ impl File {
             .sha256
             .as_deref()
             .filter(|hash| hash.len() == 64 && hash.chars().all(|c| c.is_ascii_hexdigit()))
+    }
+
+    /// Its URL, with the hash as an index gives it.
+    pub fn link(&self) -> String {
+        let url = self.location().split('#').next().unwrap_or_default();
+        self.sha256().map_or_else(|| url.to_owned(), |hash| format!("{url}#sha256={hash}"))
     }
 
     pub fn wheel(&self) -> Option<Wheel> {
@@ -235,7 +245,7 @@ fn flat_table(header: &str, content: &impl Serialize) -> String {
     format!("\n{header}\n{lines}\n")
 }
 
-impl Lock {
+impl PyLock {
     pub fn new(frozen: &Frozen, mut packages: Vec<Entry>) -> Self {
         packages.sort_by(|a, b| a.name.cmp(&b.name));
         for file in packages.iter_mut().flat_map(Entry::files_mut) {
@@ -327,7 +337,7 @@ impl Lock {
     }
 
     /// Leaves in the project, which was read from this lock, what has yet to be chosen or built.
-    /// [`Lock::tighten`] puts the rest into the plan as it stands.
+    /// [`PyLock::tighten`] puts the rest into the plan as it stands.
     pub fn settle(&self, project: &mut Project) {
         let plain: Vec<&str> = self.plain_wheels().map(|entry| entry.name.as_str()).collect();
         let is_added = |origin: &project::Origin| matches!(origin, project::Origin::Option(_));
@@ -340,26 +350,25 @@ impl Lock {
         plan.additions.clear();
         plan.no_dependencies = true;
         plan.notes.push(msg!("lock-held", count = self.packages.len()));
-        plan.requirements.extend(self.plain_wheels().map(|entry| entry.package().line()));
+        let lines =
+            self.plain_wheels().filter_map(|entry| entry.package().line().parse::<Requirement>().ok());
+        plan.requirements.extend(lines.map(RequirementLine::from));
         for line in &mut plan.requirements {
-            let name = leading_name(line);
-            let Some(entry) = self.packages.iter().find(|entry| entry.name == name) else {
-                plan.no_dependencies = false;
-                continue;
-            };
-            let hashes = entry.files().filter_map(File::sha256).map(|hash| format!(" --hash=sha256:{hash}"));
-            if !line.contains("--hash") {
-                line.extend(hashes);
+            let entry = self.packages.iter().find(|entry| Some(entry.name.as_str()) == line.name());
+            match (entry, line) {
+                (Some(entry), RequirementLine::Package { hashes, .. }) if hashes.is_empty() => {
+                    hashes
+                        .extend(entry.files().filter_map(File::sha256).map(|hash| format!("sha256:{hash}")));
+                }
+                (Some(_), _) => {}
+                (None, _) => plan.no_dependencies = false,
             }
         }
         for entry in
             self.packages.iter().filter(|entry| entry.archive.is_none() || entry.package().is_family())
         {
             let file = entry.best_wheel(self.stamp.python, target).or(entry.sdist.as_ref());
-            let link = |file: &File| {
-                Some(format!("{}#sha256={}", file.url.as_ref()?.split('#').next()?, file.sha256()?))
-            };
-            plan.links.extend(file.filter(|file| !file.is_on_pypi()).and_then(link));
+            plan.links.extend(file.filter(|file| file.url.is_some() && !file.is_on_pypi()).map(File::link));
         }
     }
 

@@ -78,8 +78,7 @@ impl Package {
 
     /// The libraries that a CUDA torch brings along on Linux.
     pub fn is_runtime(&self) -> bool {
-        let prefixes = ["nvidia-cu", "nvidia-nccl", "nvidia-nv", "cuda-", "pytorch-triton"];
-        self.name == "triton" || prefixes.iter().any(|prefix| self.name.starts_with(prefix))
+        project::neighbours::is_cuda_runtime(&self.name)
     }
 
     /// As pip takes it on its command line. `===` keeps an unlabelled torch from matching `+cpu`.

@@ -1,9 +1,8 @@
 use proptest::prelude::*;
 
-use super::lock::{Entry, File, Hashes, Lock};
+use super::lock::{Entry, File, Hashes, PyLock};
 use super::*;
 use crate::catalog::Catalog;
-use crate::plan::Plan;
 use crate::target::{Card, Target};
 
 fn package(name: &str, version: &str) -> Package {
@@ -28,7 +27,7 @@ fn frozen() -> Frozen {
     }
 }
 
-fn lock() -> Lock {
+fn lock() -> PyLock {
     let entry = |name: &str, version: &str, folder: &str| {
         let url = format!(
             "http://me:secret@index.test/{folder}/{name}-{version}-cp311-cp311-manylinux_2_28_x86_64.whl"
@@ -38,7 +37,10 @@ fn lock() -> Lock {
         Entry { name: name.into(), version: version.parse().ok(), wheels: vec![file], ..Entry::default() }
     };
     let of_pypi = format!("packages/01/ab/{}", "c".repeat(60));
-    Lock::new(&frozen(), vec![entry("torch", "2.7.1+cu128", "whl/cu128"), entry("numpy", "2.1.0", &of_pypi)])
+    PyLock::new(
+        &frozen(),
+        vec![entry("torch", "2.7.1+cu128", "whl/cu128"), entry("numpy", "2.1.0", &of_pypi)],
+    )
 }
 
 fn target(capability: u32, driver: u32, glibc: &str) -> Target {
@@ -59,8 +61,8 @@ fn requirements_name_the_familys_own_pages() {
 fn a_lock_reads_back_without_its_credentials_and_notices_damage() {
     let text = lock().to_text();
     assert!(!text.contains("secret"));
-    assert_eq!(Lock::read(&text), Ok(Some(lock())));
-    let refusal = |text: &str| Lock::read(text).unwrap_err().message().id;
+    assert_eq!(PyLock::read(&text), Ok(Some(lock())));
+    let refusal = |text: &str| PyLock::read(text).unwrap_err().message().id;
     assert_eq!(refusal(text.split("[tool").next().unwrap()), "lock-cut-short");
     assert_eq!(refusal(&text.replace("format = 1", "format = 2")), "lock-newer");
     assert_eq!(refusal(&text.replace(&"a".repeat(64), "a --pre")), "lock-no-hash");
@@ -80,12 +82,12 @@ fn a_lock_refuses_a_machine_with_the_reason() {
 
 #[test]
 fn a_plan_gets_every_hash_and_links_only_to_what_pypi_lacks() {
-    let mut plan =
-        Plan { requirements: vec!["torch==2.7.1+cu128".into()], additions: vec!["pip"], ..Plan::default() };
+    let mut plan = crate::resolve::tests::plan_for("torch==2.7.1");
+    plan.requirements = vec![crate::requirement::Requirement::own("torch==2.7.1+cu128").into()];
     lock().tighten(&mut plan, &target(86, 570, "2.35"));
     let hashed =
         ["torch==2.7.1+cu128", "numpy==2.1.0"].map(|pin| format!("{pin} --hash=sha256:{}", "a".repeat(64)));
-    assert_eq!(plan.requirements, hashed);
+    assert_eq!(plan.requirements.iter().map(ToString::to_string).collect::<Vec<_>>(), hashed);
     assert!(plan.no_dependencies && plan.additions.is_empty());
     assert!(matches!(&plan.links[..], [link] if link.contains("/cu128/torch-")));
 }
@@ -147,15 +149,15 @@ proptest! {
         let words: Vec<String> = serde_json::from_str(last_run).unwrap();
         prop_assert_eq!(words.last(), Some(&format!("./libs/{odd}")));
 
-        let lock = Lock::new(&frozen, Entry::direct(&own).into_iter().collect());
-        prop_assert_eq!(Lock::read(&lock.to_text()).unwrap().unwrap().packages[0].package().origin, own.origin);
+        let lock = PyLock::new(&frozen, Entry::direct(&own).into_iter().collect());
+        prop_assert_eq!(PyLock::read(&lock.to_text()).unwrap().unwrap().packages[0].package().origin, own.origin);
     }
 
     #[test]
     fn a_damaged_lock_never_panics(at: prop::sample::Index, noise in ".{0,8}") {
         let mut text = lock().to_text();
         text.insert_str(at.index(text.len()), &noise);
-        if let Ok(Some(lock)) = Lock::read(&text) {
+        if let Ok(Some(lock)) = PyLock::read(&text) {
             let _ = lock.check(&target(86, 570, "2.35"), Catalog::embedded());
         }
     }

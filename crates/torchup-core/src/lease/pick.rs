@@ -74,9 +74,9 @@ pub fn eligible(gpus: &[Gpu], visibility: &Visibility, named: &[String]) -> Resu
     match value {
         _ if !devices.is_empty() => Ok(devices),
         Some(value) => {
-            Err(Problem::nothing_fits(msg!("visible-none", value = value)).hint(msg!("visible-hint")))
+            Err(Problem::nothing_fits(msg!("visible-none", value = value)).refer(msg!("visible-hint")))
         }
-        None => Err(Problem::nothing_fits(msg!("visible-no-mig-instance")).hint(msg!("hint-doctor"))),
+        None => Err(Problem::nothing_fits(msg!("visible-no-mig-instance")).refer(msg!("hint-doctor"))),
     }
 }
 

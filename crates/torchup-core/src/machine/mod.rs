@@ -205,7 +205,7 @@ impl Machine {
         if self.driver.answered.is_some() {
             problem = problem.detail(msg!("driver-lists-no-card"));
         }
-        problem.hint(msg!("hint-doctor"))
+        problem.refer(msg!("hint-doctor"))
     }
 }
 

@@ -177,6 +177,7 @@ impl<'a> Search<'a> {
             .map(|reader| (is_preferred(reader), torch_detail(&reader.project), includes_another(reader)))
             .collect();
         let Some(best) = (0..ranks.len()).min_by_key(|&at| Reverse(ranks[at])) else { return Ok(None) };
+        let is_usual_choice = best == 0 && rivals[0].tier == Tier::Usual;
         let reason = match rivals[0].tier {
             _ if ranks[best].0 && !ranks[0].0 => msg!("project-won-conda"),
             _ if ranks[best].1 > ranks[0].1 => msg!("project-won-torch"),
@@ -185,7 +186,7 @@ impl<'a> Search<'a> {
             _ => msg!("project-won-nearest"),
         };
         let mut reader = readers.swap_remove(best);
-        reader.project.chosen_because = Some(reason);
+        (reader.project.chosen_because, reader.project.is_usual_choice) = (Some(reason), is_usual_choice);
         reader.project.notes.extend(unread);
         Ok(Some(reader))
     }

@@ -13,7 +13,6 @@ mod poetry;
 mod pyproject;
 mod reader;
 mod requirements;
-pub mod resolver;
 #[cfg(test)]
 mod tests;
 mod toml_file;
@@ -158,6 +157,8 @@ pub struct Project {
     pub variables: UrlVariables,
     /// Why the first file won. `None` with `-r`.
     pub chosen_because: Option<Message>,
+    /// It won by its name alone, which needs no explaining.
+    pub is_usual_choice: bool,
     /// Dependency files that were found and not read.
     pub passed_over: Vec<PathBuf>,
     pub python: Vec<Located<VersionSpecifiers>>,

@@ -27,6 +27,31 @@ static PINS: LazyLock<Table> = LazyLock::new(|| {
     toml::from_str(include_str!("../../data/torch_pins.toml")).expect("a test parses the embedded table")
 });
 
+#[derive(Deserialize)]
+struct Runtime {
+    nvidia: Vec<String>,
+    bindings: Vec<String>,
+    others: Vec<String>,
+}
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/cuda_runtime.toml")).expect("a test parses the embedded table")
+});
+
+/// One of NVIDIA's libraries that torch pins, or their bindings.
+pub fn is_cuda_library(name: &str) -> bool {
+    let library = name
+        .strip_prefix("nvidia-")
+        .map(|rest| rest.rsplit_once("-cu1").map_or(rest, |(library, _)| library));
+    RUNTIME.bindings.iter().any(|known| known == name)
+        || RUNTIME.nvidia.iter().any(|known| Some(known.as_str()) == library)
+}
+
+/// Anything that a CUDA torch brings along on Linux and nowhere else.
+pub fn is_cuda_runtime(name: &str) -> bool {
+    is_cuda_library(name) || RUNTIME.others.iter().any(|known| known == name)
+}
+
 pub fn pins_torch(name: &str) -> bool {
     PINS.packages.contains_key(name)
 }
@@ -97,6 +122,13 @@ mod tests {
         for (name, rows) in &PINS.packages {
             assert_eq!(known_demands(&name.parse().unwrap()).len(), rows.len(), "{name}");
         }
+    }
+
+    #[test]
+    fn the_runtime_is_what_torch_brings_and_no_other_package_of_nvidia() {
+        let runtime = ["nvidia-cublas-cu12", "nvidia-cudnn-cu13", "nvidia-nvtx", "cuda-bindings", "triton"];
+        assert!(runtime.into_iter().all(is_cuda_runtime));
+        assert!(!["nvidia-ml-py", "nvidia-dali-cuda120", "cuda-python"].into_iter().any(is_cuda_runtime));
     }
 
     #[test]

@@ -1,46 +1,90 @@
 //! What the installer is told: the packages that go in with torch, and those that are built after it.
 
-use super::neighbours::is_compiled_against_torch;
-use super::{Located, Place, Project, exact_version};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use super::neighbours::{is_compiled_against_torch, is_cuda_library};
+use super::{Located, Place, Project, Tree, exact_version};
 use crate::catalog::FAMILY;
 use crate::machine::{Os, Platform};
 use crate::message::Message;
 use crate::requirement::{Markers, Requirement};
+use crate::resolve::RequirementLine;
 use crate::version::without_label;
 use crate::{msg, text};
 
-/// What torch's wheels depend on. `pip freeze` lists them, and they hold for one build of torch only.
-const RUNTIME: &str = "cublas cuda-cccl cuda-cupti cuda-nvrtc cuda-runtime cudnn cufft cufile curand cusolver \
-    cusparse cusparselt nccl nvjitlink nvshmem nvtx";
-
 /// A package that is installed once torch is there.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Later {
+pub struct DeferredBuild {
     /// A name, a path or a URL, for people.
     pub shown: String,
-    /// Its line in a requirements file.
-    pub line: String,
+    pub line: RequirementLine,
     /// Known unless it is a tree.
     pub name: Option<String>,
+    /// For a tree on this machine.
+    pub path: Option<PathBuf>,
+    /// The name that an earlier build of it has in the env.
+    pub installed_as: Option<String>,
     pub dependencies_known: bool,
-    pub needs_torch: bool,
-    pub needs_nvcc: bool,
-    pub is_absent: bool,
-    pub optional: bool,
+    pub needs: BuildNeeds,
+    pub presence: Presence,
 }
 
-impl Later {
-    fn named(name: &str, line: String, needs_nvcc: bool) -> Self {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BuildNeeds {
+    Nothing,
+    Torch,
+    TorchAndNvcc,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    Required,
+    /// The project's own code, which also runs from its folder.
+    Optional,
+    /// There is no package at its path.
+    Absent,
+}
+
+impl DeferredBuild {
+    fn named(name: &str, line: RequirementLine, needs: BuildNeeds) -> Self {
         let (shown, name) = (name.to_owned(), Some(name.to_owned()));
         Self {
             shown,
             line,
             name,
+            path: None,
+            installed_as: None,
             dependencies_known: false,
-            needs_torch: true,
-            needs_nvcc,
-            is_absent: false,
-            optional: false,
+            needs,
+            presence: Presence::Required,
+        }
+    }
+
+    fn of_tree(tree: &Tree) -> Self {
+        let (shown, path) = match &tree.place {
+            Place::Path(path) => {
+                (path.file_name().unwrap_or_default().to_string_lossy().into_owned(), Some(path.clone()))
+            }
+            Place::Url(url) => (url.to_string(), None),
+        };
+        Self {
+            shown,
+            line: RequirementLine::Tree(tree.line(!tree.dependencies_known)),
+            name: None,
+            path,
+            installed_as: None,
+            dependencies_known: tree.dependencies_known,
+            needs: match (tree.needs_torch, tree.needs_nvcc) {
+                (_, true) => BuildNeeds::TorchAndNvcc,
+                (true, false) => BuildNeeds::Torch,
+                (false, false) => BuildNeeds::Nothing,
+            },
+            presence: match (tree.is_absent, tree.optional) {
+                (_, true) => Presence::Optional,
+                (true, false) => Presence::Absent,
+                (false, false) => Presence::Required,
+            },
         }
     }
 }
@@ -50,14 +94,16 @@ pub struct Phases {
     /// The torch family is not among these.
     pub requirements: Vec<Requirement>,
     pub constraints: Vec<Requirement>,
-    pub overrides: Vec<String>,
-    pub later: Vec<Later>,
+    pub overrides: Vec<Requirement>,
+    pub deferred: Vec<DeferredBuild>,
     pub notes: Vec<Message>,
 }
 
-/// An override that keeps a package out of a resolve, whoever asks for it.
-pub fn exclusion(name: &str) -> String {
-    format!("{name} ; python_version < '0'")
+impl Phases {
+    /// The first phase leaves these out, whoever asks for them.
+    pub fn deferred_names(&self) -> BTreeSet<String> {
+        self.deferred.iter().filter_map(|build| build.name.clone()).collect()
+    }
 }
 
 /// The same requirement, for any build of its version.
@@ -65,14 +111,6 @@ pub fn unlabelled(need: &Requirement) -> Requirement {
     let Some(version) = exact_version(need).filter(|version| version.is_local()) else { return need.clone() };
     let plain = format!("{}[{}]=={}", need.name(), need.extras().join(","), without_label(version));
     plain.parse().unwrap_or_else(|_| need.clone())
-}
-
-fn is_runtime(name: &str) -> bool {
-    let library = name
-        .strip_prefix("nvidia-")
-        .map(|rest| rest.rsplit_once("-cu1").map_or(rest, |(library, _)| library));
-    ["cuda-bindings", "cuda-toolkit"].contains(&name)
-        || library.is_some_and(|library| RUNTIME.split_whitespace().any(|known| known == library))
 }
 
 impl Project {
@@ -83,7 +121,7 @@ impl Project {
         let mut passing = |needs: &[Located<Requirement>]| {
             let mut passed = Vec::new();
             for Located { value: need, origin } in needs.iter().filter(|need| need.value.applies(markers)) {
-                if FAMILY.contains(&need.name()) || is_frozen && is_runtime(need.name()) {
+                if FAMILY.contains(&need.name()) || is_frozen && is_cuda_library(need.name()) {
                 } else if need.name() == "triton" && platform.os() != Os::Linux {
                     phases.notes.push(msg!("project-triton-left-out", origin = origin, platform = platform));
                 } else if self.sources.is_empty() {
@@ -97,53 +135,34 @@ impl Project {
         };
         let (requirements, constraints, overrides) =
             (passing(&self.requirements), passing(&self.constraints), passing(&self.overrides));
-        phases.constraints = constraints;
-        phases.overrides = overrides.iter().map(ToString::to_string).collect();
+        (phases.constraints, phases.overrides) = (constraints, overrides);
 
         for need in requirements {
-            let is_compiled = is_compiled_against_torch(&need);
-            if is_compiled
-                || [&self.built_against_torch, &self.found_to_need_torch]
-                    .iter()
-                    .any(|names| names.contains(need.name()))
+            let needs = if is_compiled_against_torch(&need) {
+                BuildNeeds::TorchAndNvcc
+            } else if self.built_against_torch.contains(need.name())
+                || self.found_to_need_torch.contains(need.name())
             {
-                phases.later.push(Later::named(need.name(), self.line_for(&need), is_compiled));
+                BuildNeeds::Torch
             } else {
                 phases.requirements.push(need);
-            }
+                continue;
+            };
+            phases.deferred.push(DeferredBuild::named(need.name(), self.line_for(&need), needs));
         }
-        for name in &self.found_to_need_torch {
-            if phases.later.iter().all(|later| later.name.as_ref() != Some(name)) {
-                phases.later.push(Later::named(name, name.clone(), false));
-            }
+        let unnamed = &self.found_to_need_torch - &phases.deferred_names();
+        for need in unnamed.iter().filter_map(|name| name.parse::<Requirement>().ok()) {
+            phases.deferred.push(DeferredBuild::named(need.name(), need.clone().into(), BuildNeeds::Torch));
         }
-        phases.overrides.extend(phases.later.iter().filter_map(|later| later.name.as_deref().map(exclusion)));
-        phases.later.extend(self.trees.iter().filter(|tree| tree.value.condition.applies(markers)).map(
-            |Located { value: tree, .. }| Later {
-                shown: match &tree.place {
-                    Place::Path(path) => {
-                        text::printable(&path.file_name().unwrap_or_default().to_string_lossy())
-                    }
-                    Place::Url(url) => url.to_string(),
-                },
-                line: tree.line(!tree.dependencies_known),
-                name: None,
-                dependencies_known: tree.dependencies_known,
-                needs_torch: tree.needs_torch,
-                needs_nvcc: tree.needs_nvcc,
-                is_absent: tree.is_absent,
-                optional: tree.optional,
-            },
-        ));
+        let trees = self.trees.iter().map(|tree| &tree.value).filter(|tree| tree.condition.applies(markers));
+        phases.deferred.extend(trees.map(DeferredBuild::of_tree));
         phases
     }
 
     /// With the hashes that the files give for it.
-    pub fn line_for(&self, need: &Requirement) -> String {
-        let line = need.to_string();
-        let hashes = self.hashes.get(&line).into_iter().flatten().map(|hash| format!(" --hash={hash}"));
-        let hashes: String = hashes.collect();
-        line + &hashes
+    pub fn line_for(&self, need: &Requirement) -> RequirementLine {
+        let hashes = self.hashes.get(&need.to_string()).cloned().unwrap_or_default();
+        RequirementLine::Package { requirement: need.clone(), hashes }
     }
 
     /// Whether it asks for nothing that could hold torch or Python back.

@@ -161,6 +161,9 @@ impl Reader<'_> {
         // A URL that was continued over lines is whole only here.
         self.project.variables.read(written, |name| self.files.variable(name));
         let written = UrlVariables::expand(written.trim(), |name| self.files.variable(name));
+        if let Some(variable) = UrlVariables::first_unexpanded(&written) {
+            self.note(msg!("project-variable-unset", origin = text.origin(line), variable = variable));
+        }
         let starts_option = |&(at, _): &(usize, &str)| at == 0 || written[..at].ends_with([' ', '\t']);
         let split = written.match_indices('-').find(starts_option).map_or(written.len(), |(at, _)| at);
         let (item, rest) = written.split_at(split);

@@ -4,6 +4,7 @@ use super::{Choice, Reason, Rejection, Request, TorchIndex, select, summarise};
 use crate::catalog::Release;
 use crate::message::Message;
 use crate::problem::Problem;
+use crate::project::Origin;
 use crate::python::PythonVersion;
 use crate::requirement::Markers;
 use crate::target::Target;
@@ -33,13 +34,21 @@ pub fn explain(request: &Request, rejected: &[Rejection]) -> Problem {
             msg!("conflict-no-such-wheel")
         });
     }
-    problem.details.extend(summarise(allowed.iter().copied()).iter().map(ToString::to_string));
+    problem.details.extend(summarise(allowed.iter().copied(), None).iter().map(ToString::to_string));
 
     let pinned = request.torch.iter().flat_map(|forced| forced.iter());
     let pinned = pinned.chain(limits.iter().flat_map(|limit| limit.value.specifiers())).next();
     // A pin on a companion points at the release that came nearest.
     let anchor = allowed.iter().map(|lost| &lost.torch).next().or(pinned.map(VersionSpecifier::version));
-    problem.hints = remedies(request, anchor, &allowed);
+    // Moving torch is no remedy when another package holds it.
+    let mut holders = request.project.constraints.clone();
+    holders.retain(|limit| matches!(limit.origin, Origin::Through(_)));
+    if holders.is_empty() {
+        problem.hints = remedies(request, anchor, &allowed);
+        return problem.or_hint(msg!("remedy-add-wheels"));
+    }
+    problem.hints = remedies(request, None, &allowed);
+    problem.hints.insert(0, msg!("resolve-limit-hint", limits = text::list(holders)));
     problem
 }
 
@@ -117,9 +126,6 @@ fn remedies(request: &Request, anchor: Option<&Version>, allowed: &[&Rejection])
         && !allowed.is_empty()
     {
         hints.push(msg!("remedy-cpu"));
-    }
-    if hints.is_empty() {
-        hints.push(msg!("remedy-add-wheels"));
     }
     hints
 }

@@ -97,8 +97,11 @@ pub(super) fn tidy(mut rejected: Vec<Rejection>) -> Vec<Rejection> {
     rejected
 }
 
-/// One line for each reason, with the releases and variants that lost for it.
-pub fn summarise<'a>(rejected: impl IntoIterator<Item = &'a Rejection>) -> Vec<Message> {
+/// One line for each reason, with the releases and variants that lost for it to `chosen`, if any won.
+pub fn summarise<'a>(
+    rejected: impl IntoIterator<Item = &'a Rejection>,
+    chosen: Option<&super::Choice>,
+) -> Vec<Message> {
     let mut groups: Vec<(&Reason, Vec<&Rejection>)> = Vec::new();
     for lost in rejected {
         match groups.iter_mut().find(|(reason, _)| **reason == lost.reason) {
@@ -114,6 +117,16 @@ pub fn summarise<'a>(rejected: impl IntoIterator<Item = &'a Rejection>) -> Vec<M
         } else {
             msg!("range", from = oldest, to = newest).to_string()
         };
+        let are_newer = chosen.is_some_and(|chosen| *oldest > chosen.torch);
+        if are_newer {
+            let count = versions().collect::<std::collections::BTreeSet<_>>().len();
+            return Some(match reason {
+                Reason::Driver(driver) => {
+                    msg!("rejected-newer-driver", builds = builds, count = count, driver = driver)
+                }
+                _ => msg!("rejected-newer", builds = builds, count = count, reason = reason),
+            });
+        }
         if !matches!(
             reason,
             Reason::Pin(_) | Reason::CompanionPin(_) | Reason::Numpy(_) | Reason::PythonPin(_)

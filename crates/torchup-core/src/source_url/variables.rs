@@ -152,6 +152,11 @@ impl UrlVariables {
         VARIABLE.replace_all(written, value).into_owned()
     }
 
+    /// The first `${NAME}` that [`Self::expand`] has left for want of a value.
+    pub fn first_unexpanded(expanded: &str) -> Option<&str> {
+        VARIABLE.find(expanded).map(|found| found.as_str())
+    }
+
     /// Notes the variables of every URL in a file's text.
     pub fn read(&mut self, text: &str, lookup: impl Fn(&str) -> Option<String>) {
         for line in text.lines().filter(|line| line.contains("${") && !line.trim_start().starts_with('#')) {

@@ -31,6 +31,18 @@ pub struct Toolkit {
     pub compiler: Option<Compiler>,
 }
 
+/// A toolkit to install into an env.
+#[derive(Debug, Clone)]
+pub struct ToolkitRequest {
+    pub torch: Torch,
+    /// The CUDA to install, which is torch's unless the compiler needs a later one.
+    pub cuda: MajorMinor,
+    pub from: Supplier,
+    /// Where there is no conda, and the user wants none.
+    pub may_take_wheels: bool,
+    pub with_compiler: bool,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Compiler {
     pub path: PathBuf,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use torchup_core::conda::Package;
-use torchup_core::conda::order::Filled;
+use torchup_core::conda::request::Filled;
 use torchup_core::problem::Result;
 use torchup_core::text;
 
@@ -19,18 +19,19 @@ pub fn records(root: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// From the records' names alone, so with no dependencies.
+/// From the record's name alone, so with no dependencies.
+pub fn package(record: &Path) -> Option<Package> {
+    let mut fields = record.file_stem()?.to_str()?.rsplitn(3, '-').map(str::to_owned);
+    Some(Package {
+        build: fields.next()?,
+        version: fields.next()?,
+        name: fields.next()?,
+        depends: Vec::new(),
+    })
+}
+
 pub fn packages(root: &Path) -> Vec<Package> {
-    let package = |record: &PathBuf| {
-        let mut fields = record.file_stem()?.to_str()?.rsplitn(3, '-').map(str::to_owned);
-        Some(Package {
-            build: fields.next()?,
-            version: fields.next()?,
-            name: fields.next()?,
-            depends: Vec::new(),
-        })
-    };
-    records(root).iter().filter_map(package).collect()
+    records(root).iter().filter_map(|record| package(record)).collect()
 }
 
 /// The files that a record lists, relative to the env.

@@ -242,6 +242,21 @@ impl Conda {
         })
     }
 
+    /// Installs these exact builds again, and nothing else.
+    pub fn reinstall(
+        &self,
+        root: &Path,
+        specs: &[String],
+        solve: &Solve,
+        on_line: &mut dyn FnMut(&str),
+    ) -> Result<()> {
+        forge::with_fail_over(&self.network, || {
+            let mut command = self.solving("install", solve)?;
+            command.args(["--force-reinstall", "--no-deps"]);
+            self.change(command, root, specs, on_line)
+        })
+    }
+
     /// Removes just these, whatever depends on them.
     pub fn remove(&self, root: &Path, names: &[String]) -> Result<()> {
         let mut command = self.program.command("remove");

@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use torchup_core::export::lock;
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::text::printable;
@@ -40,6 +41,13 @@ pub struct File {
     pub urls: Vec<String>,
     pub sha256: Option<String>,
     pub size: Option<u64>,
+}
+
+impl From<&lock::File> for File {
+    fn from(locked: &lock::File) -> Self {
+        let file = Self::new(locked.location(), locked.hashes.sha256.as_deref(), locked.size);
+        Self { name: locked.name.clone().unwrap_or(file.name), ..file }
+    }
 }
 
 impl File {

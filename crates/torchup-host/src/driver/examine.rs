@@ -8,7 +8,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use torchup_core::check::snapshot::{CudaProbe, KernelRun, Libcuda};
-use torchup_core::machine::{DriverFailure, Gpu};
+use torchup_core::machine::visible::Device;
+use torchup_core::machine::{DriverFailure, Gpu, Machine};
 
 use super::child::{self, Child, Task};
 use super::context::Context;
@@ -76,6 +77,19 @@ impl CudaExamination {
             Err(failure) => KernelRun::Failed { gpu, failure },
         }
     }
+}
+
+/// CUDA's ordinal and NVML's index of the first of these cards that CUDA has listed.
+pub fn first_listed(machine: &Machine, cards: &[Device], cuda: &CudaProbe) -> Option<(u32, u32)> {
+    cards.iter().find_map(|device| {
+        let gpu = &machine.gpus[device.gpu];
+        // CUDA names a slice by its card, so with several we could not tell which one we are on.
+        let slices = gpu.mig.as_ref().map_or(0, Vec::len);
+        let usable_slices = cards.iter().filter(|other| other.gpu == device.gpu).count();
+        let listed =
+            cuda.gpus.iter().find(|listed| listed.uuid == gpu.uuid).filter(|_| usable_slices >= slices)?;
+        Some((listed.index, gpu.index))
+    })
 }
 
 /// The file as the loader named it when it loaded libcuda.

@@ -9,6 +9,7 @@ use torchup_core::catalog::FAMILY;
 use torchup_core::env::{Env, EnvKind};
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
+use torchup_core::requirement::Requirement;
 use torchup_core::shell::Shell;
 use torchup_core::source_url::UrlVariables;
 use torchup_core::text;
@@ -125,9 +126,11 @@ pub fn check_formats(root: &Path) -> Result<()> {
     }
 }
 
-pub fn is_constrained_by(env: &Env, constraints: &[String]) -> bool {
-    let Ok(written) = std::fs::read_to_string(constraints_path(&env.root)) else { return false };
-    written.lines().filter(|line| !line.starts_with('#') && !line.contains(" @ ")).eq(constraints)
+/// The persistent constraints. `None` if they, or the variables that name them, are not there.
+pub fn constraints(env: &Env) -> Option<Vec<Requirement>> {
+    let written = std::fs::read_to_string(constraints_path(&env.root)).ok()?;
+    let lines = written.lines().filter(|line| !line.starts_with('#') && !line.contains(" @ "));
+    stored_path(&env.root).exists().then(|| lines.filter_map(|line| line.parse().ok()).collect())
 }
 
 /// The env whose constraints the variables point at.
@@ -182,7 +185,7 @@ fn tell_pip(env: &Env, constraints_url: &str) -> Result<()> {
 /// Holds the torch family still against later installs. `links` are where its wheels can be had.
 pub fn constrain(
     env: &Env,
-    constraints: &[String],
+    constraints: &[Requirement],
     links: &[String],
     variables: &UrlVariables,
 ) -> Result<()> {
@@ -200,7 +203,7 @@ pub fn constrain(
     content.extend(absent.map(|wheel| {
         format!("{} @ {}", wheel.name, text::without_credentials(&variables.hide(&wheel.location)))
     }));
-    content.extend_from_slice(constraints);
+    content.extend(constraints.iter().map(ToString::to_string));
     super::url_variables::remember(&env.root, variables)?;
     store::replace(&constraints_path(&env.root), content.join("\n") + "\n")?;
     let url = places::file_url(&constraints_path(&env.root));

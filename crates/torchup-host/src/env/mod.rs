@@ -3,9 +3,12 @@
 pub mod activation;
 mod hooks;
 mod journal;
+pub mod local_source;
 pub mod lock;
+pub mod missing;
 mod new_venv;
 pub mod packages;
+pub mod receipts;
 pub mod record;
 pub mod relocation;
 pub mod remembered;
@@ -13,6 +16,7 @@ pub mod removal;
 mod rollback;
 mod search;
 mod snapshot;
+pub mod state;
 pub mod transaction;
 pub mod url_variables;
 

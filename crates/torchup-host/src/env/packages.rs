@@ -2,6 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use serde::Deserialize;
 use torchup_core::catalog::FAMILY;
 use torchup_core::env::{
     Dependencies, Distribution, Env, InstalledBuild, InstalledFamily, variant_in_version_py,
@@ -30,6 +31,42 @@ pub fn list(env: &Env) -> Vec<Distribution> {
     env.site_packages.iter().flat_map(|site| places::entries(site)).filter_map(distribution).collect()
 }
 
+/// `direct_url.json` (PEP 610).
+#[derive(Deserialize)]
+pub struct DirectUrl {
+    pub url: String,
+    pub subdirectory: Option<String>,
+    pub vcs_info: Option<serde_json::Value>,
+    pub dir_info: Option<serde_json::Value>,
+    pub archive_info: Option<serde_json::Value>,
+}
+
+impl DirectUrl {
+    /// conda's packages have one too, which names a folder of the machine that built them.
+    pub fn of(package: &Distribution) -> Option<Self> {
+        let direct = serde_json::from_str(&read(&package.dist_info.join("direct_url.json"))).ok()?;
+        (installer(&package.dist_info) != "conda").then_some(direct)
+    }
+
+    /// The folder that the package was built from.
+    pub fn tree(&self) -> Option<PathBuf> {
+        self.dir_info.as_ref().and_then(|_| crate::wheelhouse::local_path(&self.url))
+    }
+
+    pub fn is_editable(&self) -> bool {
+        self.dir_info.as_ref().is_some_and(|folder| folder["editable"] == true)
+    }
+}
+
+fn installer(dist_info: &Path) -> String {
+    read(&dist_info.join("INSTALLER")).trim().to_owned()
+}
+
+/// Whether pip or uv installed it, and not conda.
+pub fn is_from_pip(dist_info: &Path) -> bool {
+    ["pip", "uv"].contains(&installer(dist_info).as_str())
+}
+
 pub fn family(env: &Env) -> InstalledFamily {
     let build = |package: Distribution| {
         let source = read(&package.dist_info.with_file_name(&package.name).join("version.py"));
@@ -39,6 +76,10 @@ pub fn family(env: &Env) -> InstalledFamily {
         (package.name, InstalledBuild { version: package.version, variant })
     };
     list(env).into_iter().filter(|package| FAMILY.contains(&package.name.as_str())).map(build).collect()
+}
+
+pub fn torch_variant(env: &Env) -> Option<Variant> {
+    family(env).remove(FAMILY[0])?.variant
 }
 
 pub fn dependencies(packages: &[Distribution]) -> Dependencies {

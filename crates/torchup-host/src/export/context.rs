@@ -13,7 +13,7 @@ use super::{bundle, portable_path, read};
 use crate::{env, places, process};
 
 const SHARED_FILE: &str = ".dockerignore";
-const GIT_LIMIT: Duration = Duration::from_secs(120);
+const GIT_LIMIT: Duration = Duration::from_mins(2);
 
 pub struct Context<'a> {
     pub folder: &'a Path,

@@ -7,28 +7,17 @@ pub mod written;
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
 use torchup_core::env::{Distribution, Env, EnvKind};
 use torchup_core::export::{CondaPart, Needs, Origin, Package, public_url};
 use torchup_core::text;
 use torchup_core::version::Variant;
 
 use crate::conda::meta;
-use crate::env::packages;
+use crate::env::packages::{self, DirectUrl};
 use crate::wheelhouse;
 
 fn read(path: &Path) -> String {
     text::decode(&std::fs::read(path).unwrap_or_default())
-}
-
-/// `direct_url.json` (PEP 610).
-#[derive(Deserialize)]
-struct DirectUrl {
-    url: String,
-    subdirectory: Option<String>,
-    vcs_info: Option<serde_json::Value>,
-    dir_info: Option<serde_json::Value>,
-    archive_info: Option<serde_json::Value>,
 }
 
 /// With `/`, and relative to the project if it lies within.
@@ -40,7 +29,7 @@ pub fn portable_path(path: &Path, project: &Path) -> String {
 }
 
 fn origin(package: &Distribution, project: &Path) -> Option<Origin> {
-    let direct: DirectUrl = serde_json::from_str(&read(&package.dist_info.join("direct_url.json"))).ok()?;
+    let direct = DirectUrl::of(package)?;
     let url = public_url(direct.url.split('#').next()?);
     if let Some(repository) = direct.vcs_info {
         let commit = repository["commit_id"].as_str()?.to_owned();
@@ -57,7 +46,7 @@ fn origin(package: &Distribution, project: &Path) -> Option<Origin> {
 }
 
 fn is_from_conda(env: &Env, package: &Distribution) -> bool {
-    env.kind != EnvKind::Venv && !["pip", "uv"].contains(&read(&package.dist_info.join("INSTALLER")).trim())
+    env.kind != EnvKind::Venv && !packages::is_from_pip(&package.dist_info)
 }
 
 /// A published Linux wheel is tagged manylinux, so one tagged linux was compiled on this machine.

@@ -18,7 +18,7 @@ use crate::places;
 const OF_INSTALLER: [&str; 6] =
     ["INSTALLER", "REQUESTED", "RECORD", "direct_url.json", "uv_cache.json", "uv_build.json"];
 
-pub(super) fn tags(package: &Distribution) -> Vec<String> {
+pub(crate) fn tags(package: &Distribution) -> Vec<String> {
     let wheel = read(&package.dist_info.join("WHEEL"));
     wheel.lines().filter_map(|line| Some(line.strip_prefix("Tag:")?.trim().to_owned())).collect()
 }
@@ -60,7 +60,7 @@ pub fn wheel(env: &Env, package: &Distribution, folder: &Path) -> Result<PathBuf
     let (files, name) = (packages::files(package), info.trim_end_matches(".dist-info"));
     if tags.is_empty() || files.is_empty() || tags.iter().any(|tag| tag.contains(['/', '\\'])) {
         return Err(
-            Problem::failed(msg!("bundle-cannot-repack", name = package.name)).hint(msg!("hint-doctor"))
+            Problem::failed(msg!("bundle-cannot-repack", name = package.name)).refer(msg!("hint-doctor"))
         );
     }
     let path = folder.join(format!("{name}-{}-{}-{}.whl", field(0), field(1), field(2)));

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use torchup_core::export::MARK;
-use torchup_core::export::lock::{Lock, ReadError};
+use torchup_core::export::lock::{PyLock, ReadError};
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 
@@ -53,7 +53,7 @@ impl Output {
     /// Whether writing would lose anything that somebody else wrote. A newer torchup's lock is refused outright.
     pub fn would_lose_edits(&self) -> Result<bool> {
         let present = read(&self.path)?;
-        if let Err(newer @ ReadError::Newer { .. }) = Lock::read(&present) {
+        if let Err(newer @ ReadError::Newer { .. }) = PyLock::read(&present) {
             let problem = Problem::bad_input(msg!("lock-unreadable", path = self.path.display()));
             return Err(problem.detail(newer.message()).hint(msg!("export-output-hint")));
         }

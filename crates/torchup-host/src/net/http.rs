@@ -163,6 +163,9 @@ impl Client {
         headers: &[(&str, &str)],
         limit: Option<Duration>,
     ) -> Result<Response, String> {
+        if torchup_core::credentials::has_unescaped_login(address) {
+            return Err(torchup_core::msg!("url-login-unescaped").to_string());
+        }
         let mut url = Url::parse(address).map_err(|error| error.to_string())?;
         if self.settings.offline {
             return Err("--offline".to_owned());

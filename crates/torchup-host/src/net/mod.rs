@@ -6,9 +6,11 @@ pub mod torch_index;
 
 use std::sync::Arc;
 
+use torchup_core::credentials::has_unescaped_login;
 use torchup_core::message::Message;
 use torchup_core::mirror::Allowed;
-use torchup_core::problem::Result;
+use torchup_core::msg;
+use torchup_core::problem::{Problem, Result};
 
 use crate::uv::settings::Settings;
 use http::Client;
@@ -28,6 +30,12 @@ pub struct Network {
 impl Network {
     /// With the mirrors that `mirror_option` names, or else the saved ones. `warn` hears when one is given up.
     pub fn new(settings: &Settings, mirror_option: &[String], warn: Notifier) -> Result<Self> {
+        // A part of such a password would be looked up as a host, and the rest sent to it.
+        if let Some(url) =
+            settings.addresses().iter().chain(mirror_option).find(|url| has_unescaped_login(url))
+        {
+            return Err(Problem::bad_input(msg!("url-unusable", url = url)).hint(msg!("url-login-unescaped")));
+        }
         Ok(Self::with_mirrors(settings, mirrors::allowed(mirror_option)?, warn))
     }
 

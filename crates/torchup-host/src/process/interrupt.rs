@@ -40,5 +40,5 @@ pub fn was_requested() -> bool {
 }
 
 pub fn problem() -> Problem {
-    Problem::new(Exit::Code(130), msg!("interrupted"))
+    Problem::new(Exit::INTERRUPTED, msg!("interrupted"))
 }

@@ -20,8 +20,8 @@ const MODULES: [(&str, &str); 2] =
 const SHOWN_ERROR_LINES: usize = 12;
 
 #[derive(Debug, Clone, Default, Serialize)]
-pub struct Order {
-    /// The NVML index of each card to check, in CUDA's order under `visible`. Empty checks the CPU.
+pub struct CheckRequest {
+    /// The NVML index of each card to check, in CUDA's request under `visible`. Empty checks the CPU.
     pub gpus: Vec<u32>,
     /// For `CUDA_VISIBLE_DEVICES`; `None` leaves it as it is.
     #[serde(skip)]
@@ -48,19 +48,23 @@ enum Event {
 #[derive(Serialize)]
 struct Arguments<'a> {
     #[serde(flatten)]
-    order: &'a Order,
+    request: &'a CheckRequest,
     site_packages: Option<&'a Path>,
 }
 
 /// A crash or a hang fails the stage that was running. `on_stage` hears of each as it starts.
-pub fn run(env: &Env, order: &Order, mut on_stage: impl FnMut(&str)) -> Result<(Versions, Vec<Check>)> {
+pub fn run(
+    env: &Env,
+    request: &CheckRequest,
+    mut on_stage: impl FnMut(&str),
+) -> Result<(Versions, Vec<Check>)> {
     let mut command = Command::new(&env.interpreter);
     activation::apply(env, &mut command)?;
-    command.envs(order.visible.iter().map(|devices| ("CUDA_VISIBLE_DEVICES", devices)));
+    command.envs(request.visible.iter().map(|devices| ("CUDA_VISIBLE_DEVICES", devices)));
     // With these, an operation that the card lacks runs on the CPU, and would pass for the card's.
     command.env_remove("PYTORCH_ENABLE_MPS_FALLBACK").env_remove("PYTORCH_ENABLE_XPU_FALLBACK");
     let isolated = env.kind != torchup_core::env::EnvKind::System;
-    let arguments = Arguments { order, site_packages: env.site_packages.as_deref().filter(|_| isolated) };
+    let arguments = Arguments { request, site_packages: env.site_packages.as_deref().filter(|_| isolated) };
     let mut probe = Probe::start(&mut command, &MODULES, &arguments)?;
 
     // A first import over NFS takes a minute or two, and torch.compile longer.

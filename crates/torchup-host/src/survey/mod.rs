@@ -26,7 +26,7 @@ use torchup_core::problem::Result;
 use torchup_core::proof::choose_cards;
 use torchup_core::target::named_gpus;
 
-use crate::driver::examine::CudaExamination;
+use crate::driver::examine::{CudaExamination, first_listed};
 use crate::driver::{self, Detail, Observation};
 use crate::places;
 use crate::storage::Storage;
@@ -91,15 +91,7 @@ fn card_for_kernel(
         Err(problem) if !devices.is_empty() => return Err(problem),
         chosen => chosen.map(|cards| cards.usable).unwrap_or_default(),
     };
-    Ok(cards.iter().find_map(|device| {
-        let gpu = &machine.gpus[device.gpu];
-        // CUDA names a slice by its card, so with several we could not tell which one we are on.
-        let slices = gpu.mig.as_ref().map_or(0, Vec::len);
-        let usable_slices = cards.iter().filter(|other| other.gpu == device.gpu).count();
-        let listed =
-            cuda.gpus.iter().find(|listed| listed.uuid == gpu.uuid).filter(|_| usable_slices >= slices)?;
-        Some((listed.index, gpu.index))
-    }))
+    Ok(first_listed(machine, &cards, cuda))
 }
 
 /// Tries again without the driver's variables, to learn whether one of them is to blame. The card is the

@@ -9,9 +9,10 @@ use serde_json::json;
 use torchup_core::env::Env;
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
+use torchup_core::resolve::{Query, ResolveError};
 
 use super::survey::Incoming;
-use super::{Changes, Install, Uv, direct, platform_name, settings};
+use super::{Uv, direct, query, settings};
 use crate::download::{Failure, File, Relay};
 use crate::env::packages;
 use crate::process::{self, End, Line, Output, Running, interrupt};
@@ -47,7 +48,7 @@ fn pylock(packages: &[&Incoming]) -> Result<String> {
 struct Delivery<'a, 'b> {
     uv: &'a Uv,
     interpreter: &'a Path,
-    install: &'a Install,
+    install: &'a Query,
     relay: Relay,
     folder: &'a Path,
     packages: Vec<&'a Incoming>,
@@ -148,7 +149,7 @@ impl Uv {
         &self,
         packages: &[&Incoming],
         interpreter: &Path,
-        install: &Install,
+        install: &Query,
         is_cache_only: bool,
     ) -> Result<Command> {
         let content = pylock(packages)?;
@@ -161,11 +162,7 @@ impl Uv {
             // It is stopped once it has the wheels. Until then, links cost the temp folder nothing.
             command.arg("--link-mode=symlink").arg("--target").arg(self.scratch.path().join(name));
         }
-        command.args(
-            install
-                .platform
-                .map(|(platform, glibc)| format!("--python-platform={}", platform_name(platform, glibc))),
-        );
+        query::add_platform(&mut command, &install.terms);
         for name in NOT_WITH_A_LOCK {
             command.env_remove(name);
         }
@@ -187,7 +184,7 @@ impl Uv {
     }
 
     /// Whether a linked wheel has come through the relay before.
-    pub(super) fn has_cached(&self, package: &Incoming, interpreter: &Path, install: &Install) -> bool {
+    pub(super) fn has_cached(&self, package: &Incoming, interpreter: &Path, install: &Query) -> bool {
         let Ok(mut command) = self.install_lock(&[package], interpreter, install, true) else { return false };
         command.args((!self.settings.offline).then_some("--offline"));
         let Ok(mut running) = Running::start(&mut command) else { return false };
@@ -197,21 +194,18 @@ impl Uv {
         has_it
     }
 
-    /// Does what [`Uv::install`] does. `changes` is its preview, and `incoming` the survey of that.
+    /// Carries out an exact install. `incoming` is its survey.
     pub fn deliver(
         &self,
         env: &Env,
-        install: &Install,
-        changes: &Changes,
+        install: &Query,
         incoming: &[Incoming],
         on_line: &mut dyn FnMut(&str),
-    ) -> Result<()> {
+    ) -> Result<(), ResolveError> {
         let packages: Vec<&Incoming> = incoming.iter().filter(|package| package.is_relayed).collect();
         let (folder, interpreter) = (self.own_folder("downloads")?, env.interpreter.as_path());
         let mut done: Vec<&Incoming> = Vec::new();
-        let is_replaced = |name: &String| {
-            install.reinstall.contains(name) || changes.removed.iter().any(|(removed, _)| removed == name)
-        };
+        let is_replaced = |name: &String| install.reinstall.contains(name);
         let remove_old = |packages: &[&Incoming]| {
             let names: Vec<String> =
                 packages.iter().map(|package| package.name.clone()).filter(is_replaced).collect();
@@ -238,21 +232,15 @@ impl Uv {
                 installed.iter().try_for_each(|installed| direct::record_origin(installed, package.url()))?;
             }
         }
-        // `--upgrade` and `--reinstall` would make uv ask again for what it has cached.
+        // `--reinstall` would make uv ask again for what it has cached.
         let cached: Vec<&Incoming> =
             incoming.iter().filter(|package| package.is_cached && !package.is_relayed).collect();
-        if !cached.is_empty()
-            && (install.upgrade || cached.iter().any(|package| install.reinstall.contains(&package.name)))
-        {
-            remove_old(&cached)?;
-            let pins = cached.iter().map(|package| package.pin()).collect();
-            self.install(interpreter, &Self::exactly(install, pins), on_line)?;
-            done.extend(cached);
-        }
-        let is_done = |name: &String| done.iter().any(|package| package.name == *name);
-        if !changes.added.iter().chain(&changes.removed).all(|(name, _)| is_done(name)) {
-            let reinstall = install.reinstall.iter().filter(|name| !is_done(name)).cloned().collect();
-            self.install(interpreter, &Install { reinstall, ..install.clone() }, on_line)?;
+        remove_old(&cached)?;
+        let mut rest = install.clone();
+        rest.requirements.retain(|line| done.iter().all(|package| line.name() != Some(&package.name)));
+        rest.reinstall.retain(|name| done.iter().chain(&cached).all(|package| package.name != *name));
+        if !rest.requirements.is_empty() {
+            self.install(interpreter, &rest, on_line)?;
         }
         incoming.iter().flat_map(|package| &package.wheels).for_each(|wheel| wheel.discard(&folder));
         Ok(())

@@ -8,13 +8,17 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use torchup_core::credentials::without_login;
 use torchup_core::env::Distribution;
+use torchup_core::export::lock;
+use torchup_core::lock::Locked;
 use torchup_core::network::BrokenOff;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::requirement::Requirement;
+use torchup_core::resolve::{Query, RequirementLine};
 use torchup_core::text::without_credentials;
 use torchup_core::wheel::Wheel;
 
-use super::{Incoming, Install, Uv};
+use super::resolver::Python;
+use super::{Incoming, Uv};
 use crate::download::{self, File};
 use crate::{places, store};
 
@@ -35,23 +39,18 @@ pub(super) struct Rescued {
     direct: Option<(String, String)>,
 }
 
-fn requirement(line: &str) -> Option<Requirement> {
-    line.split(" --hash").next()?.parse().ok()
-}
-
 /// uv shows a URL with its password masked, so the whole of it comes from our own line.
 /// `None` if a hash is demanded that is not ours to check.
-fn file_at(shown: &str, install: &Install) -> Option<File> {
+fn file_at(shown: &str, query: &Query) -> Option<File> {
     let plain = without_credentials(shown);
-    let own = install.requirements.iter().find_map(|line| {
-        let url = requirement(line)?.url()?.expose().to_owned();
-        (without_credentials(&url) == plain).then_some((url, line.as_str()))
+    let own = query.requirements.iter().find_map(|line| {
+        let url = line.url()?.expose().to_owned();
+        (without_credentials(&url) == plain).then_some((url, line.hashes()))
     });
-    let (url, line) = own.unwrap_or((without_login(shown), ""));
-    let demanded: Vec<&str> = line.split(" --hash=").skip(1).map(str::trim).collect();
+    let (url, demanded) = own.unwrap_or((without_login(shown), &[]));
     let in_url = File::new(&url, None, None).sha256;
     let file = File::new(&url, in_url.as_deref().or_else(|| demanded.first()?.strip_prefix("sha256:")), None);
-    let is_ours = |hash: &&str| hash.strip_prefix("sha256:") == file.sha256.as_deref();
+    let is_ours = |hash: &String| hash.strip_prefix("sha256:") == file.sha256.as_deref();
     let has_other_fragment = url.contains('#') && in_url.is_none();
     (url.starts_with("http") && !has_other_fragment && demanded.iter().all(is_ours)).then_some(file)
 }
@@ -91,9 +90,9 @@ impl Uv {
         Some(seen.version)
     }
 
-    /// The wheel of a preview's line `name @ URL`.
-    pub(super) fn direct_wheel(&self, shown: &str, install: &Install) -> Option<Incoming> {
-        let mut file = file_at(shown, install)?;
+    /// The wheel of a package that is locked to a URL.
+    pub(super) fn direct_wheel(&self, shown: &str, query: &Query) -> Option<Incoming> {
+        let mut file = file_at(shown, query)?;
         let wheel = Wheel::parse(&file.name, "")?;
         let (address, edition) = (without_credentials(&file.urls[0]), self.edition(&mut file)?);
         let folder = address.split(['?', '#']).next()?.rsplit_once('/')?.0;
@@ -119,22 +118,22 @@ impl Uv {
         &self,
         problem: &Problem,
         interpreter: &std::path::Path,
-        install: &Install,
+        query: &Query,
         on_line: &mut dyn FnMut(&str),
     ) -> Result<bool> {
         let is_new = |cut: &BrokenOff| self.rescued().iter().all(|done| done.package != cut.package);
         let Some(cut) = BrokenOff::of_uv(&problem.details).filter(is_new) else { return Ok(false) };
         let (files, direct) = if let Some((name, shown)) = cut.package.split_once(" @ ") {
-            let Some(file) = file_at(shown, install) else { return Ok(false) };
+            let Some(file) = file_at(shown, query) else { return Ok(false) };
             (vec![file.clone()], Some((name.to_owned(), file.urls[0].clone())))
         } else {
-            let pin = Self::exactly(install, vec![cut.package.replacen("==", "===", 1)]);
-            let entry = self.lock_for(&pin, interpreter).unwrap_or_default().pop().unwrap_or_default();
-            let listed = if cut.is_source { Vec::from_iter(entry.sdist) } else { entry.wheels };
-            let file = |file: &torchup_core::export::lock::File| {
-                File::new(file.location(), file.hashes.sha256.as_deref(), file.size)
+            let Ok(pin) = cut.package.replacen("==", "===", 1).parse::<Requirement>() else {
+                return Ok(false);
             };
-            (listed.iter().map(file).collect(), None)
+            let alone = Query::new([pin], query.terms.clone()).alone();
+            let found = self.files(&alone, Python::At(interpreter)).unwrap_or_default();
+            let is_cut = |file: &&lock::File| file.wheel().is_none() == cut.is_source;
+            (found.iter().flat_map(Locked::files).filter(is_cut).map(File::from).collect(), None)
         };
         let Some(first) = files.first() else { return Ok(false) };
         let folder = self.own_folder("downloads")?.join(store::sha256(without_credentials(&first.urls[0])));
@@ -145,30 +144,31 @@ impl Uv {
     }
 
     /// The same install, from the files that were rescued.
-    pub(super) fn with_rescued(&self, install: &Install) -> Install {
-        let mut install = install.clone();
+    pub(super) fn with_rescued(&self, query: &Query) -> Query {
+        let mut query = query.clone();
         for Rescued { paths, direct, .. } in self.rescued().iter() {
             match direct {
                 Some((_, url)) => {
-                    for line in &mut install.requirements {
-                        *line = line.replacen(url, &places::file_url(&paths[0]), 1);
+                    for line in &mut query.requirements {
+                        if let RequirementLine::Package { requirement, .. } = line
+                            && let Ok(local) =
+                                requirement.to_string().replacen(url, &places::file_url(&paths[0]), 1).parse()
+                        {
+                            *requirement = local;
+                        }
                     }
                 }
-                None => install.folders.extend(paths[0].parent().map(PathBuf::from)),
+                None => query.terms.folders.extend(paths[0].parent().map(PathBuf::from)),
             }
         }
-        install
+        query
     }
 
     /// Gives each package that was installed from our copy its own URL back.
-    pub(super) fn record_rescued(
-        &self,
-        interpreter: &std::path::Path,
-        added: &[(String, String)],
-    ) -> Result<()> {
+    pub(super) fn record_rescued(&self, interpreter: &std::path::Path, added: &[Locked]) -> Result<()> {
         let rescued = self.rescued().clone();
         let direct = rescued.into_iter().filter_map(|rescued| rescued.direct);
-        for (name, url) in direct.filter(|(name, _)| added.iter().any(|(other, _)| other == name)) {
+        for (name, url) in direct.filter(|(name, _)| added.iter().any(|other| other.name == *name)) {
             let env = interpreter.ancestors().skip(1).take(2).find_map(crate::env::at);
             let installed =
                 env.iter().flat_map(crate::env::packages::list).find(|package| package.name == name);

@@ -1,51 +1,17 @@
-//! What `export` asks of uv: files and hashes, wheels from source archives, and a Python.
+//! What `export` asks of uv: wheels from source archives, and a Python.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use torchup_core::export::lock::{self, Entry};
 use torchup_core::machine::Platform;
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::python::PythonVersion;
 
-use super::{Install, Uv};
+use super::Uv;
 use crate::export::bundle::interpreter_in;
 use crate::places;
 
 impl Uv {
-    /// Resolves, and names each package's files. `interpreter` serves to read source archives.
-    pub fn lock(
-        &self,
-        install: &Install,
-        python: PythonVersion,
-        interpreter: Option<&Path>,
-    ) -> Result<Vec<Entry>> {
-        let entries = match interpreter {
-            Some(interpreter) => self.lock_for(install, interpreter),
-            None => self.list_files(install, "--python-version", format!("3.{}", python.minor).as_ref()),
-        }?;
-        match self.with_ties(install, entries.iter().map(|entry| &entry.name)) {
-            Some(tied) => self.lock(&tied, python, interpreter),
-            None => Ok(entries),
-        }
-    }
-
-    pub(super) fn lock_for(&self, install: &Install, interpreter: &Path) -> Result<Vec<Entry>> {
-        self.list_files(install, "--python", interpreter.as_os_str())
-    }
-
-    fn list_files(&self, install: &Install, option: &str, python: &OsStr) -> Result<Vec<Entry>> {
-        let build = || {
-            let mut command = self.command(&["pip", "compile", "--no-header", "--format=pylock.toml"]);
-            self.add_inputs(&mut command, install)?;
-            command.arg(option).arg(python);
-            Ok(command)
-        };
-        let listing = self.run_on_mirrors(install, build, &msg!("uv-resolve-failed"), &mut |_| ())?;
-        lock::entries(&listing).map_err(Problem::failed)
-    }
-
     /// Builds a source archive into `folder`, which must be empty. Returns the wheel.
     pub fn build_wheel(&self, source: &Path, python: PythonVersion, folder: &Path) -> Result<PathBuf> {
         let failure = || msg!("bundle-cannot-build", name = places::file_name(source));

@@ -7,10 +7,11 @@ use torchup_core::message::Message;
 use torchup_core::msg;
 use torchup_core::network::Service;
 use torchup_core::problem::Result;
+use torchup_core::resolve::Query;
 use torchup_core::text::without_credentials;
 
+use super::Uv;
 use super::settings::Settings;
-use super::{Install, Uv};
 use crate::net::Network;
 use crate::places;
 use crate::process::interrupt;
@@ -61,10 +62,10 @@ impl Uv {
         self.indexes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Runs the command that `build` makes for this install, and again after each mirror that gives way.
+    /// Runs the command that `build` makes for this query, and again after each mirror that gives way.
     pub(super) fn run_on_mirrors(
         &self,
-        install: &Install,
+        query: &Query,
         build: impl Fn() -> Result<Command>,
         failure: &Message,
         on_line: &mut dyn FnMut(&str),
@@ -82,7 +83,7 @@ impl Uv {
                     .next()
                     .is_some_and(|url| said.contains(url))
             };
-            if install.links.iter().find(is_named).and_then(|link| mirrors.move_from(link)).is_none() {
+            if query.terms.links.iter().find(is_named).and_then(|link| mirrors.move_from(link)).is_none() {
                 return outcome;
             }
         }

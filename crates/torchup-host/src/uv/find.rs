@@ -13,9 +13,8 @@ use crate::python::discover;
 use crate::{places, process};
 
 pub const PINNED_VERSION: &str = "0.13.15";
-/// uv 0.9 copies into a file that is already there, and so into the snapshot that shares it.
-const OLDEST_VERSION: [u64; 3] = [0, 11, 15];
-const FIRST_TO_READ_LOCAL_PAGES: [u64; 3] = [0, 13, 0];
+/// The first that reads a page of links from a file, and that reports an install as JSON.
+const OLDEST_VERSION: [u64; 3] = [0, 13, 0];
 const ASK_LIMIT: Duration = Duration::from_secs(20);
 const INSTALL_LIMIT: Duration = Duration::from_mins(30);
 
@@ -27,7 +26,7 @@ fn program_in(prefix: &Path) -> Option<PathBuf> {
     let mut candidates = ["bin", "Scripts", "Library/bin"]
         .into_iter()
         .map(|bin| prefix.join(bin).join(places::executable_name("uv")));
-    candidates.find(|program| is_at_least(program, OLDEST_VERSION))
+    candidates.find(|program| is_usable(program))
 }
 
 fn version(program: &Path) -> Option<Version> {
@@ -35,37 +34,16 @@ fn version(program: &Path) -> Option<Version> {
     output.stdout.split_whitespace().nth(1)?.parse().ok()
 }
 
-fn is_at_least(program: &Path, oldest: [u64; 3]) -> bool {
-    places::is_executable(program) && version(program).is_some_and(|version| version >= Version::new(oldest))
-}
-
-fn find_from(oldest: [u64; 3]) -> Option<PathBuf> {
-    let beside = std::env::current_exe().ok().map(|ours| ours.with_file_name(places::executable_name("uv")));
-    let at_hand = beside.into_iter().chain(places::on_path("uv"));
-    at_hand
-        .chain(std::iter::once_with(|| program_in(&private_folder()?)).flatten())
-        .find(|program| is_at_least(program, oldest))
+fn is_usable(program: &Path) -> bool {
+    places::is_executable(program)
+        && version(program).is_some_and(|version| version >= Version::new(OLDEST_VERSION))
 }
 
 /// Beside this program, on PATH, or where we installed it before.
 pub fn find() -> Option<PathBuf> {
-    find_from(OLDEST_VERSION)
-}
-
-/// Finds uv, or calls `on_install` and installs it. An old one is passed over where wheels may come
-/// from the PyTorch index, unless no newer one can be had.
-pub fn obtain<T>(
-    settings: &Settings,
-    uses_torch_index: bool,
-    on_install: impl FnOnce() -> T,
-) -> Result<PathBuf> {
-    let oldest =
-        if uses_torch_index && !settings.offline { FIRST_TO_READ_LOCAL_PAGES } else { OLDEST_VERSION };
-    if let Some(program) = find_from(oldest) {
-        return Ok(program);
-    }
-    let _while_installing = on_install();
-    install_privately(settings).or_else(|problem| find().ok_or(problem))
+    let beside = std::env::current_exe().ok().map(|ours| ours.with_file_name(places::executable_name("uv")));
+    let mut at_hand = beside.into_iter().chain(places::on_path("uv"));
+    at_hand.find(|program| is_usable(program)).or_else(|| program_in(&private_folder()?))
 }
 
 /// Keeps a copy of this uv for torchup's own use, as from a bundle.
@@ -135,6 +113,10 @@ pub fn install_privately(settings: &Settings) -> Result<PathBuf> {
             Ok(_) => {
                 // If this fails, another run has just put its own copy there.
                 let _ = staging.entry("uv").move_to(&folder);
+                // Or an older uv is in the way, which came with a bundle.
+                if let (None, Some(program)) = (program_in(&folder), program_in(&prefix)) {
+                    adopt(&program)?;
+                }
                 if let Some(program) = program_in(&folder) {
                     return Ok(program);
                 }

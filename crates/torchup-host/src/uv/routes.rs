@@ -10,9 +10,9 @@ use torchup_core::catalog::FAMILY;
 use torchup_core::credentials::without_login;
 use torchup_core::problem::Result;
 use torchup_core::project::Route;
-use torchup_core::requirement::leading_name;
+use torchup_core::resolve::Query;
 
-use super::{Install, Uv};
+use super::Uv;
 
 fn index_name(number: usize) -> String {
     format!("ROUTE{number}")
@@ -40,8 +40,8 @@ fn pyproject(routes: &[Route]) -> Result<String> {
     Ok(toml::to_string(&file).map_err(std::io::Error::other)?)
 }
 
-fn names(install: &Install, package: &str) -> bool {
-    install.requirements.iter().any(|line| !line.contains('@') && leading_name(line) == package)
+fn names(query: &Query, package: &str) -> bool {
+    query.line_of(package).is_some_and(|line| line.url().is_none())
 }
 
 /// uv refuses two ties of a package whose markers overlap, even to one index.
@@ -60,24 +60,9 @@ fn merged<'a>(routes: impl Iterator<Item = &'a Route>) -> Vec<Route> {
 }
 
 impl Uv {
-    /// A tie holds only for a package that is named. So where a resolve has brought in others that are
-    /// tied, this is the install to resolve in its place.
-    pub fn with_ties<'a>(
-        &self,
-        install: &Install,
-        resolved: impl Iterator<Item = &'a String>,
-    ) -> Option<Install> {
-        let is_tied = |name: &&String| self.settings.routes.iter().any(|route| route.package == **name);
-        let is_by_url =
-            |name: &String| install.requirements.iter().any(|line| line.starts_with(&format!("{name} @")));
-        let loose = resolved.filter(is_tied).filter(|name| !names(install, name) && !is_by_url(name));
-        let requirements: Vec<String> = install.requirements.iter().cloned().chain(loose.cloned()).collect();
-        (requirements.len() > install.requirements.len()).then(|| Install { requirements, ..install.clone() })
-    }
-
-    /// Returns the file for uv to read as requirements, if this install names such a package.
-    pub(super) fn add_routes(&self, command: &mut Command, install: &Install) -> Result<Option<PathBuf>> {
-        let routes = merged(self.settings.routes.iter().filter(|route| names(install, &route.package)));
+    /// Returns the file for uv to read as requirements, if this query names such a package.
+    pub(super) fn add_routes(&self, command: &mut Command, query: &Query) -> Result<Option<PathBuf>> {
+        let routes = merged(self.settings.routes.iter().filter(|route| names(query, &route.package)));
         if routes.is_empty() {
             command.arg("--no-sources");
             return Ok(None);

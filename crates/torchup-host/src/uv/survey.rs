@@ -1,23 +1,22 @@
-//! Where the wheels of a resolved install come from, how large they are, and which of them uv has cached.
+//! How large the wheels of a lock are, and which of them uv has cached.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
+use torchup_core::lock::{Locked, Source};
 use torchup_core::msg;
 use torchup_core::problem::Result;
 use torchup_core::requirement::normalize;
+use torchup_core::resolve::{Query, RequirementLine};
 use torchup_core::space::{zip_table_length, zip_unpacked_size};
 use torchup_core::text::{MIB, without_credentials};
-use torchup_core::version::Version;
-use torchup_core::wheel::Wheel;
 
-use super::{Changes, Install, Uv};
+use super::Uv;
 use crate::download::{self, File};
 use crate::net::http::Client;
-use crate::{parallel, places, wheelhouse};
+use crate::{parallel, wheelhouse};
 
 const ZIP_END: u64 = 66 << 10;
 const LARGEST_ZIP_TABLE: u64 = 16 * MIB;
@@ -41,8 +40,26 @@ pub struct Incoming {
 }
 
 impl Incoming {
-    pub(super) fn pin(&self) -> String {
-        format!("{}==={}", self.name, self.version)
+    fn new(package: &Locked) -> Option<Self> {
+        let wheels: Vec<File> = package.wheels().iter().map(File::from).collect();
+        let url = &wheels.first()?.urls[0];
+        let index = match &package.source {
+            Source::Index(index) => index,
+            // A link's folder is what a user would give uv as the index.
+            Source::Link => url.split(['?', '#']).next()?.rsplit_once('/')?.0,
+            Source::Url(_) | Source::Unknown => return None,
+        };
+        let is_remote = wheelhouse::local_path(url).is_none();
+        Some(Self {
+            name: package.name.clone(),
+            version: package.version.as_ref()?.to_string(),
+            index: without_credentials(index),
+            is_linked: is_remote && package.source == Source::Link,
+            is_direct: false,
+            is_cached: false,
+            is_relayed: is_remote,
+            wheels,
+        })
     }
 
     pub(super) fn url(&self) -> &str {
@@ -94,144 +111,63 @@ pub fn unpacked_sizes(packages: &[Incoming], client: &Client) -> Vec<u64> {
     parallel::map(packages.iter().collect(), of_one)
 }
 
-/// Reads `name==1.0`, each followed by `# from INDEX`.
-fn indexes(annotated: &str) -> HashMap<String, String> {
-    let lines: Vec<&str> = annotated.lines().map(str::trim).collect();
-    let pair = |lines: &[&str]| {
-        Some((normalize(lines[0].split_once("==")?.0), lines[1].strip_prefix("# from ")?.to_owned()))
+/// The size of the packages, if they are all files on this machine.
+pub fn size_if_local(packages: &[&Locked]) -> Option<u64> {
+    let size = |package: &&Locked| {
+        let location = match &package.source {
+            Source::Url(url) => url,
+            _ => package.files().next()?.location(),
+        };
+        Some(wheelhouse::local_path(location)?.metadata().ok()?.len())
     };
-    lines.windows(2).filter_map(pair).collect()
-}
-
-fn incoming(package: &toml::Value, indexes: &HashMap<String, String>) -> Option<Incoming> {
-    let text = |value: &toml::Value, key: &str| value.get(key)?.as_str().map(str::to_owned);
-    let file = |wheel: &toml::Value| {
-        let url = text(wheel, "url").or_else(|| Some(places::file_url(Path::new(&text(wheel, "path")?))))?;
-        let sha256 = wheel.get("hashes").and_then(|hashes| text(hashes, "sha256"));
-        let size = wheel.get("size").and_then(toml::Value::as_integer).and_then(|size| size.try_into().ok());
-        let file = File::new(&url, sha256.as_deref(), size);
-        Some(File { name: text(wheel, "name").unwrap_or(file.name), ..file })
-    };
-    let wheels: Vec<File> = package.get("wheels")?.as_array()?.iter().filter_map(file).collect();
-    let (name, url) = (normalize(&text(package, "name")?), &wheels.first()?.urls[0]);
-    let (index, is_remote) = (indexes.get(&name)?, wheelhouse::local_path(url).is_none());
-    let is_linked = is_remote && wheelhouse::local_path(index).is_some();
-    Some(Incoming {
-        version: text(package, "version")?,
-        // A link's folder is what a user would give uv as the index.
-        index: without_credentials(if is_linked {
-            url.split(['?', '#']).next()?.rsplit_once('/')?.0
-        } else {
-            index
-        }),
-        name,
-        is_linked,
-        is_direct: false,
-        is_cached: false,
-        is_relayed: is_remote,
-        wheels,
-    })
-}
-
-/// The remote addresses that a preview names in place of versions.
-fn by_url(changes: &Changes) -> impl Iterator<Item = &str> {
-    changes.added.iter().filter_map(|(_, rest)| rest.strip_prefix("@ ")).filter(|url| url.starts_with("http"))
+    packages.iter().map(size).sum()
 }
 
 impl Uv {
-    /// An install of these exact versions and nothing else, which refreshes nothing.
-    pub(super) fn exactly(install: &Install, pins: Vec<String>) -> Install {
-        Install {
-            requirements: pins,
-            reinstall: Vec::new(),
-            upgrade: false,
-            no_dependencies: true,
-            ..install.clone()
-        }
-    }
-
-    /// The resolve has just cached all that this needs, unless a server forbade that.
-    fn ask(&self, words: &[&str], interpreter: &Path, install: &Install) -> Result<[Command; 2]> {
-        let with = |is_offline: bool| -> Result<Command> {
-            let mut command = self.command(words);
-            self.add_inputs(&mut command, install)?;
-            command.arg("--python").arg(interpreter).env("RUST_LOG", "uv_installer=debug");
+    /// Only uv's debug log tells. A package that is wrongly taken for absent costs a download, and no more.
+    fn cached(&self, interpreter: &Path, packages: &[&Locked], install: &Query) -> Result<HashSet<String>> {
+        let listed = packages.iter().filter(|package| !package.wheels().is_empty());
+        let pins = Query::new(listed.filter_map(|package| package.pin()), install.terms.clone()).alone();
+        let mut cached = HashSet::new();
+        // The resolve has just cached all that this needs, unless a server forbade that.
+        for is_offline in [true, false].into_iter().filter(|_| !pins.requirements.is_empty()) {
+            let mut command = self.command(&["pip", "install", "--dry-run"]);
+            self.add_query(&mut command, &self.with_rescued(&pins))?;
+            command.arg("--python").arg(interpreter).arg("--target").arg(self.scratch.path().join("empty"));
             command.args((is_offline && !self.settings.offline).then_some("--offline"));
-            if words.contains(&"install") {
-                command.arg("--target").arg(self.scratch.path().join("empty"));
+            let mut note = |line: &str| {
+                let pin = line.split_once("already cached: ").and_then(|(_, pin)| pin.split_once("=="));
+                cached.extend(pin.map(|(name, _)| normalize(name)));
+            };
+            if Self::run(command.env("RUST_LOG", "uv_installer=debug"), msg!("uv-resolve-failed"), &mut note)
+                .is_ok()
+            {
+                break;
             }
-            Ok(command)
+        }
+        Ok(cached)
+    }
+
+    /// `install` is the exact install of these packages. What is missing from the result, such as a git
+    /// checkout or a source archive, is left to uv.
+    pub fn survey(&self, interpreter: &Path, packages: &[&Locked], install: &Query) -> Result<Vec<Incoming>> {
+        let cached = self.cached(interpreter, packages, install)?;
+        let incoming = |package: &Locked| {
+            let wheel = match &package.source {
+                Source::Url(url) => self.direct_wheel(url, install)?,
+                _ => Incoming { is_cached: cached.contains(&package.name), ..Incoming::new(package)? },
+            };
+            Some(self.complete(wheel, interpreter, install))
         };
-        Ok([with(true)?, with(false)?])
+        Ok(parallel::map(packages.to_vec(), incoming).into_iter().flatten().collect())
     }
 
-    fn has_remote_source(&self, install: &Install) -> bool {
-        let is_folder = |links: &String| wheelhouse::local_path(links).is_some_and(|path| path.is_dir());
-        !(self.settings.no_index
-            && install.links.is_empty()
-            && self.settings.find_links.iter().all(is_folder))
-    }
-
-    /// The size of the wheels, if they all lie in folders here. No uv is started for this.
-    pub fn size_if_local(&self, install: &Install, changes: &Changes) -> Option<u64> {
-        let is_added = |path: &PathBuf| {
-            Wheel::parse(places::file_name(path), "")
-                .is_some_and(|wheel| changes.added.contains(&(wheel.name, wheel.version.to_string())))
-        };
-        let folders = self.settings.find_links.iter().filter_map(|links| wheelhouse::local_path(links));
-        let wheels = folders.flat_map(|folder| places::entries(&folder)).filter(is_added);
-        (!self.has_remote_source(install) && by_url(changes).next().is_none())
-            .then(|| wheels.filter_map(|path| Some(path.metadata().ok()?.len())).sum())
-    }
-
-    /// What is missing here, such as a git checkout or a source archive, is left to uv.
-    pub fn survey(&self, interpreter: &Path, install: &Install, changes: &Changes) -> Result<Vec<Incoming>> {
-        let mut packages = self.listed(interpreter, &self.with_rescued(install), changes)?;
-        let direct = parallel::map(by_url(changes).collect(), |url| self.direct_wheel(url, install));
-        packages.extend(direct.into_iter().flatten());
-        Ok(parallel::map(packages, |package| self.complete(package, interpreter, install)))
-    }
-
-    /// The wheels that come from an index, a page or a folder.
-    fn listed(&self, interpreter: &Path, install: &Install, changes: &Changes) -> Result<Vec<Incoming>> {
-        let from_index = changes.added.iter().filter(|(_, version)| version.parse::<Version>().is_ok());
-        let pinned =
-            Self::exactly(install, from_index.map(|(name, version)| format!("{name}==={version}")).collect());
-        let questions: [&[&str]; 3] = [
-            &["pip", "compile", "--no-header", "--format=pylock.toml"],
-            &["pip", "compile", "--no-header", "--no-annotate", "--emit-index-annotation"],
-            &["pip", "install", "--dry-run"],
-        ];
-        let commands =
-            questions.iter().map(|words| self.ask(words, interpreter, &pinned)).collect::<Result<_>>()?;
-        let answers = parallel::map(commands, |ways: [Command; 2]| {
-            ways.into_iter().find_map(|mut command| {
-                let mut cached = HashSet::new();
-                let mut note = |line: &str| {
-                    let pin = line.split_once("already cached: ").and_then(|(_, pin)| pin.split_once("=="));
-                    cached.extend(pin.map(|(name, _)| normalize(name)));
-                };
-                let output = Self::run(&mut command, msg!("uv-resolve-failed"), &mut note).ok()?;
-                Some((output, cached))
-            })
-        });
-        let [Some((lock, _)), Some((annotated, _)), Some((_, cached))] = &answers[..] else {
-            return Ok(Vec::new());
-        };
-        let (lock, indexes) = (lock.parse::<toml::Table>().unwrap_or_default(), indexes(annotated));
-        let listed = lock.get("packages").and_then(toml::Value::as_array).into_iter().flatten();
-        let packages = listed.filter_map(|package| incoming(package, &indexes));
-        Ok(packages
-            .map(|package| Incoming { is_cached: cached.contains(&package.name), ..package })
-            .collect())
-    }
-
-    fn complete(&self, mut package: Incoming, interpreter: &Path, install: &Install) -> Incoming {
+    fn complete(&self, mut package: Incoming, interpreter: &Path, install: &Query) -> Incoming {
         // A hash that the project itself demands is uv's to check, unless it is the one that we check.
+        let demanded = install.line_of(&package.name).map(RequirementLine::hashes).unwrap_or_default();
         let is_vouched_for = |wheel: &File| {
-            let is_named = |line: &String| wheel.sha256.as_ref().is_some_and(|hash| line.contains(hash));
-            install.requirements.iter().any(is_named)
-                || !install.requirements.iter().any(|line| line.contains("--hash"))
+            demanded.is_empty()
+                || wheel.sha256.as_ref().is_some_and(|hash| demanded.contains(&format!("sha256:{hash}")))
         };
         package.is_relayed &= !package.is_cached && package.wheels.iter().all(is_vouched_for);
         if package.is_linked && package.is_relayed {

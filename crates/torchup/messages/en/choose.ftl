@@ -64,3 +64,11 @@ plan-requirement-count = { $count } { $count ->
     }; `-v` lists them
 python-option-unknown = `--python { $value }` is neither a version nor an interpreter
 python-option-hint = give a version such as 3.11, or an interpreter's path
+rejected-newer = { $count ->
+        [one] A newer release
+       *[other] Newer releases
+    } ({ $builds }): { $reason }
+rejected-newer-driver = { $count ->
+        [one] A newer release ({ $builds }) needs
+       *[other] Newer releases ({ $builds }) need
+    } driver { $driver } or later

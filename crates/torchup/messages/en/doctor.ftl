@@ -207,3 +207,4 @@ report-out-in-use = { $path } exists and is not an empty folder
 report-out-hint = name a new folder; nothing is ever overwritten
 report-cannot-redact = the report cannot be redacted: { $reason }
 report-cannot-redact-hint = pass `--no-redact`, and take the names out yourself
+doctor-label-lost = { $count } gone, such as

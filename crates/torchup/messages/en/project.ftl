@@ -3,6 +3,8 @@ project-no-folder = { $path } is not a folder
 project-malformed = cannot read { $origin }: { $reason }
 project-malformed-hint = correct that line, or name another file with `-r`
 url-login-unescaped = the URL's login holds `/`, `?` or `#`; write these as %2F, %3F and %23, and an `@` of the path as %40
+url-unusable = cannot use { $url }
+project-variable-unset = { $origin } uses { $variable }, which is not set; set it before anything is downloaded from there
 requirements-is-command = this is a shell command, and the file takes one package on each line, as in `torch==2.5.1`
 requirements-several = give each package a line of its own, and put `#` before a comment
 requirement-too-nested = more than { $limit } brackets

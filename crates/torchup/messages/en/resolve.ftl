@@ -12,7 +12,6 @@ resolve-the-index = your index, which has no newer one
 resolve-some-package = a package that the project needs
 resolve-provisional-offline = provisional: offline, only the files' own pins and the packages known to pin torch count
 resolve-provisional-unreachable = provisional: the index could not be asked what the other packages need
-resolve-provisional-unread = provisional: the needs of { $packages } show only in a build
 resolve-provisional-conflict = provisional: the packages do not resolve from wheels alone. { $reason }
 resolve-absent = no index has a package named `{ $name }`; check its spelling, which torchup never guesses at
 resolve-pins-disagree = the project's pin on torch disagrees with { $limit }, so the install is likely to fail
@@ -45,3 +44,7 @@ later-gcc-too-new = nvcc takes gcc up to { $limit }, and this is gcc { $major }
 later-compiler-hint = install a g++ that this nvcc takes, and name it in `CC` and `CXX`
 later-build-failed = its build failed
 later-own-code = the project's own code could not be installed, so it imports only from its folder: { $reason }
+resolve-provisional-unread = provisional: { $packages } { $count ->
+        [one] declares its dependencies only when it is built
+       *[other] declare their dependencies only when they are built
+    }

@@ -58,3 +58,5 @@ plan-caps-setuptools = 限制 { $cap }，因为 torch { $torch } 用到了新版
 plan-requirement-count = { $count } 项依赖，加 `-v` 查看
 python-option-unknown = `--python { $value }` 既不是版本号，也不是解释器
 python-option-hint = 请给出版本号（如 3.11）或解释器的路径
+rejected-newer = { $count } 个更新的版本（{ $builds }）：{ $reason }
+rejected-newer-driver = { $count } 个更新的版本（{ $builds }）需要 { $driver } 或更高版本的驱动

@@ -207,3 +207,4 @@ report-out-in-use = { $path } 已存在，且不是空文件夹
 report-out-hint = 请指定一个新文件夹；不会覆盖任何文件
 report-cannot-redact = 无法对报告脱敏：{ $reason }
 report-cannot-redact-hint = 请加上 `--no-redact`，并自行去掉其中的名字
+doctor-label-lost = 丢失 { $count } 个，例如

@@ -3,6 +3,8 @@ project-no-folder = { $path } 不是目录
 project-malformed = 无法解析 { $origin }：{ $reason }
 project-malformed-hint = 请改正这一行，或用 `-r` 指定别的文件
 url-login-unescaped = URL 的登录信息中含有 `/`、`?` 或 `#`；请分别写成 %2F、%3F 和 %23，路径中的 `@` 写成 %40
+url-unusable = 无法使用 { $url }
+project-variable-unset = { $origin } 使用了 { $variable }，但该变量未设置；从那里下载之前请先设置它
 requirements-is-command = 这是一条 shell 命令，而此文件每行只写一个包，例如 `torch==2.5.1`
 requirements-several = 每个包请单独写一行，注释前请加 `#`
 requirement-too-nested = 括号超过 { $limit } 个

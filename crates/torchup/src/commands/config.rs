@@ -128,8 +128,13 @@ mod tests {
 
     #[test]
     fn every_key_has_help() {
+        crate::messages::init(Some("en"));
         for key in KEYS {
-            assert!(crate::messages::lookup(&format!("config-key-{}", key.name)).is_some(), "{}", key.name);
+            assert!(
+                torchup_core::message::lookup(&format!("config-key-{}", key.name)).is_some(),
+                "{}",
+                key.name
+            );
         }
     }
 }

@@ -19,9 +19,11 @@ use torchup_host::env::{self, packages, removal};
 use torchup_host::process::table;
 use torchup_host::{disk, places};
 
-use crate::flow::conda::has_conda_torch;
 use crate::options::Global;
 use crate::ui::{self, Progress};
+use torchup_ops::cards_here::{CudaCheck, readiness_now};
+use torchup_ops::placement::has_conda_torch;
+use torchup_ops::{Context, record_or_warning};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -159,8 +161,8 @@ fn show(envs: &[Listed]) {
     ui::out(ui::styled(ui::DIM, msg!("env-list-legend")));
 }
 
-fn list(with_size: bool) -> Report {
-    let observation = Observation::start(Detail::Identity);
+fn list(context: &Context, with_size: bool) -> Report {
+    let observation = Observation::start(Detail::Usage);
     let found = env::all();
     let sizes: Vec<Option<u64>> = std::thread::scope(|scope| {
         let _progress = with_size.then(|| Progress::start(msg!("progress-env-sizes", count = found.len())));
@@ -173,17 +175,12 @@ fn list(with_size: bool) -> Report {
         .map_err(|problem| ui::warn(problem.message))
         .map(|(target, _)| target)
         .ok();
+    let cards = std::cell::LazyCell::new(|| CudaCheck::start().cards(&machine, &[]));
     let listed = |(env, bytes): (&Env, Option<u64>)| {
-        let (torch, record) =
-            (packages::family(env).remove("torch"), crate::flow::install::record_or_warning(&env.root));
-        let is_proven = record.as_ref().and_then(|record| record.proof.as_ref()).is_some_and(|proof| {
-            proof.driver == machine.driver.version.as_ref().map(ToString::to_string)
-                && machine
-                    .gpus
-                    .iter()
-                    .any(|gpu| gpu.uuid.value().is_some_and(|uuid| proof.gpus.contains(uuid)))
-                && proof.packages == packages::stamp(env)
-        });
+        let (torch, record) = (packages::family(env).remove("torch"), record_or_warning(context, &env.root));
+        let is_ready =
+            || readiness_now(context, env, None, || cards.clone()).is_ok_and(|(_, now)| now.is_ready());
+        let is_proven = record.as_ref().is_some_and(|record| record.proof.is_some()) && is_ready();
         Listed {
             path: env.root.clone(),
             kind: env.kind,
@@ -243,9 +240,9 @@ fn remove(name: Option<&Path>, force: bool) -> Result<Report> {
     Ok(Report::Remove { removed: env.root.clone(), kept })
 }
 
-pub fn run(args: &Args, _: &Global) -> Result<Exit> {
+pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     let report = match &args.action {
-        Action::List { no_size } => list(!no_size),
+        Action::List { no_size } => list(&global.context(), !no_size),
         Action::Remove { target, force } => remove(target.as_deref(), *force)?,
     };
     Ok(ui::finish(&report, None))

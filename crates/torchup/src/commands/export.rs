@@ -18,10 +18,10 @@ use torchup_host::export::context::{self, Context, Unguarded};
 use torchup_host::export::written::{self, Output};
 use torchup_host::{places, store, uv};
 
-use crate::flow::export::Export;
-use crate::flow::export::bundle::Python;
-use crate::options::{Global, Wishes};
+use crate::options::{Global, SetupArgs};
 use crate::ui;
+use torchup_ops::export::Export;
+use torchup_ops::export::bundle::Python;
 
 const LARGEST_FILE: u64 = 32 << 20;
 
@@ -34,7 +34,7 @@ pub struct Args {
 #[derive(Debug, clap::Args)]
 struct Common {
     #[command(flatten)]
-    wishes: Wishes,
+    setup: SetupArgs,
     #[arg(long, short, value_name = "PATH")]
     output: Option<PathBuf>,
 }
@@ -99,7 +99,7 @@ fn command(words: &[&str], path: &Path) -> String {
 
 fn ask_before_replacing(path: &Path) -> Result<()> {
     let question = msg!("confirm-export-replace", path = places::for_display(path).display());
-    ui::confirm(question).map_err(|problem| problem.hint(msg!("export-output-hint")))
+    ui::confirm(question).map_err(|problem| Problem::from(problem).hint(msg!("export-output-hint")))
 }
 
 /// Writes nothing until the user has agreed to lose each edit.
@@ -129,14 +129,14 @@ fn finished(format: &Format, content: &str, variables: &UrlVariables) -> Result<
 }
 
 fn pyproject(export: &Export, frozen: &Frozen) -> Result<String> {
-    let path = export.situation.folder.join("pyproject.toml");
+    let path = export.request.folder.join("pyproject.toml");
     let existing = if path.exists() { store::read_text(&path, LARGEST_FILE)? } else { String::new() };
     let wrong =
         |reason| Problem::bad_input(msg!("export-pyproject-unusable", path = path.display())).detail(reason);
     if existing.contains('\u{fffd}') {
         return Err(wrong(msg!("export-not-utf8")));
     }
-    let needs = export.situation.own_project().requirements.iter().map(|need| &need.value);
+    let needs = export.request.own_project().requirements.iter().map(|need| &need.value);
     let direct: Vec<String> = (needs.filter(|need| !torchup_core::catalog::FAMILY.contains(&need.name())))
         .map(|need| torchup_core::export::public_url(&need.to_string()))
         .collect();
@@ -158,7 +158,7 @@ fn pyproject(export: &Export, frozen: &Frozen) -> Result<String> {
 
 /// The text of the Dockerfile at `path`, and the file that guards its build context.
 fn dockerfile(export: &Export, devel: bool, path: Option<&Path>) -> Result<(String, Option<Output>)> {
-    let (frozen, folder) = (export.for_pip()?, &export.situation.folder);
+    let (frozen, folder) = (export.for_pip()?, &export.request.folder);
     if frozen.platform.os() != torchup_core::machine::Os::Linux {
         return Err(Problem::bad_input(msg!("export-docker-linux")).hint(msg!("export-docker-linux-hint")));
     }
@@ -169,7 +169,7 @@ fn dockerfile(export: &Export, devel: bool, path: Option<&Path>) -> Result<(Stri
     if !outside.is_empty() {
         ui::warn(msg!("export-docker-outside", paths = text::list(outside)));
     }
-    let (project, own) = (&export.situation.project, export.situation.own_project());
+    let (project, own) = (&export.request.project, export.request.own_project());
     let context = Context {
         folder,
         env_root: export.env.as_ref().map(|env| env.root.as_path()),
@@ -198,14 +198,14 @@ fn bundle(export: &Export, output: &Path, python: Python) -> Result<Vec<String>>
             path = places::for_display(output).display(),
             files = text::list(edited)
         );
-        ui::confirm(question).map_err(|problem| problem.hint(msg!("export-output-hint")))?;
+        ui::confirm(question).map_err(|problem| Problem::from(problem).hint(msg!("export-output-hint")))?;
     }
     let size = export.bundle(output, is_archive, python)?;
     ui::row(msg!("label-size"), text::size(size));
     let (shell, name) = (places::shell(), places::file_name(output));
     let folder = name.rsplit_once('.').filter(|_| is_archive).map_or(name, |(stem, _)| stem);
     let own = format!("{folder}/{}", program("torchup", export.frozen.platform));
-    let torchup = if export.situation.is_foreign() { "torchup" } else { &own };
+    let torchup = if export.request.is_foreign() { "torchup" } else { &own };
     let unpack = is_archive.then(|| shell.command(["tar", "-xf", name]));
     Ok(unpack.into_iter().chain([shell.command([torchup, "setup", "--bundle", folder])]).collect())
 }
@@ -248,9 +248,9 @@ fn check_fit(format: &Format, export: &Export) -> Result<()> {
 
 fn warn_of_tokens(export: &Export, content: &str) {
     let signed =
-        export.situation.known_urls().into_iter().filter(|url| credentials::without_tokens(url) != *url);
+        export.request.known_urls().into_iter().filter(|url| credentials::without_tokens(url) != *url);
     let written = signed
-        .filter(|url| !content.contains(&export.situation.project.variables.hide(url)))
+        .filter(|url| !content.contains(&export.request.project.variables.hide(url)))
         .map(|url| credentials::bare(&url));
     for url in written.filter(|url| content.contains(url)).collect::<BTreeSet<_>>() {
         ui::warn(msg!("export-token-left-out", url = url));
@@ -258,17 +258,17 @@ fn warn_of_tokens(export: &Export, content: &str) {
 }
 
 pub fn run(args: &Args, global: &Global) -> Result<Exit> {
-    let (format, usual_name, Common { output, wishes }) = args.format.parts();
+    let (format, usual_name, Common { output, setup }) = args.format.parts();
     output.iter().try_for_each(|output| check_output(&args.format, output))?;
     let is_stdout = output.as_deref() == Some(Path::new("-"));
-    let freeze = || Export::freeze(wishes, global);
+    let freeze = || Export::freeze(&global.context(), &setup.options()?);
     let export = if is_stdout { ui::silently(freeze) } else { freeze() }?;
-    let (frozen, usual) = (&export.frozen, export.situation.folder.join(usual_name));
+    let (frozen, usual) = (&export.frozen, export.request.folder.join(usual_name));
     check_fit(&args.format, &export)?;
     let path = output.as_deref().filter(|_| !is_stdout).map_or_else(|| usual.clone(), places::absolute);
     let is_edit = matches!(args.format, Format::Pyproject(_)) && path == usual;
     let mut side_file = None;
-    let (project, beside) = (&export.situation.folder, path.with_file_name(""));
+    let (project, beside) = (&export.request.folder, path.with_file_name(""));
     let portable = |frozen: &Frozen| {
         if beside == *project { frozen.relative_to(&places::file_url(project)) } else { frozen.clone() }
     };
@@ -287,15 +287,15 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         Format::Pyproject(_) => (Some(pyproject(&export, &portable(frozen))?), vec!["uv sync".to_owned()]),
         Format::Dockerfile { devel, .. } => {
             let build = command(&["docker", "build", "-t", &frozen.image_name(), "-f"], &path);
-            let context = if export.situation.folder == places::absolute(Path::new(".")) {
+            let context = if export.request.folder == places::absolute(Path::new(".")) {
                 Path::new(".")
             } else {
-                &export.situation.folder
+                &export.request.folder
             };
             let next = vec![format!("{build} {}", command(&[], context)), frozen.docker_run()];
-            let (content, ignore_file) = dockerfile(&export, *devel, (!is_stdout).then_some(&*path))?;
+            let (text, ignore_file) = dockerfile(&export, *devel, (!is_stdout).then_some(&*path))?;
             side_file = ignore_file;
-            (Some(content), next)
+            (Some(text), next)
         }
         Format::Bundle { with_python, python_from, .. } => {
             let python = python_from
@@ -305,7 +305,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         }
     };
     let content = content
-        .map(|content| finished(&args.format, &content, &export.situation.project.variables))
+        .map(|content| finished(&args.format, &content, &export.request.project.variables))
         .transpose()?;
     warn_of_tokens(&export, content.as_deref().unwrap_or_default());
     if is_stdout {

@@ -9,7 +9,7 @@ use torchup_core::message::Message;
 use torchup_core::{msg, text};
 use torchup_host::driver;
 
-use crate::flow::measure::title;
+use crate::measure::title;
 use crate::ui::{self, chart, table};
 
 #[derive(Debug, Serialize, JsonSchema)]

@@ -13,8 +13,8 @@ use torchup_host::driver::{self, Detail};
 use torchup_host::{clock, system};
 
 use super::gpu_details::{self, Detailed};
-use crate::flow::sharing::Sharing;
 use crate::options::Global;
+use crate::sharing::Sharing;
 use crate::ui::{self, table};
 
 const COMMAND_WIDTH: usize = 60;
@@ -29,7 +29,7 @@ pub struct Args {
     details: bool,
     #[arg(long, short, conflicts_with = "details")]
     watch: bool,
-    #[arg(long, value_name = "TIME", value_parser = crate::flow::cards::duration, default_value = "1s", requires = "watch")]
+    #[arg(long, value_name = "TIME", value_parser = crate::cards::duration, default_value = "1s", requires = "watch")]
     interval: std::time::Duration,
 }
 

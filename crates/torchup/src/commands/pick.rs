@@ -7,7 +7,7 @@ use torchup_core::machine::visible::Device;
 use torchup_core::problem::{Exit, Result};
 use torchup_host::driver::{Detail, Observation};
 
-use crate::flow::cards::{self, CardOptions};
+use crate::cards::{self, CardOptions};
 use crate::options::Global;
 use crate::ui;
 

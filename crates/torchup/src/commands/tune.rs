@@ -16,7 +16,7 @@ use torchup_host::process::interrupt;
 use torchup_host::python::measure::{Step, Trainer};
 use torchup_host::{env, places};
 
-use crate::flow::measure::{MeasureOptions, title};
+use crate::measure::{MeasureOptions, title};
 use crate::options::Global;
 use crate::ui::{self, chart, table};
 
@@ -132,7 +132,7 @@ impl Tuner<'_> {
             let reason =
                 self.done.iter().find_map(|(_, step)| step.as_ref().err()).cloned().unwrap_or_default();
             let problem = Problem::failed(msg!("tune-cannot-train", path = self.env.root.display()));
-            return Err(problem.detail(reason).hint(msg!("hint-doctor")));
+            return Err(problem.detail(reason).refer(msg!("hint-doctor")));
         };
         if let Some(wrong) = self.done.iter().flat_map(|(_, step)| step).find(|timing| timing.is_inaccurate())
         {

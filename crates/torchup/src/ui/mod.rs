@@ -2,10 +2,13 @@
 //! A closed stream is no error: the work goes on.
 
 pub mod chart;
+mod choice;
 pub mod diagnosis;
+mod events;
 mod progress;
 pub mod safe;
 pub mod table;
+mod verification;
 
 use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
@@ -15,12 +18,15 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use anstyle::{AnsiColor, Style};
 use schemars::JsonSchema;
 use serde::Serialize;
+use torchup_core::check::Diagnosis;
 use torchup_core::message::Message;
 use torchup_core::msg;
 use torchup_core::problem::{Exit, Problem, Result};
 use torchup_core::text::with_invisibles_shown;
+use torchup_ops::{Outcome, Refusal};
 
 use crate::options::Global;
+pub use events::{Terminal, show_node};
 pub use progress::Progress;
 pub use safe::styled;
 
@@ -137,12 +143,12 @@ pub fn show_problem(problem: &Problem) {
 }
 
 /// Fails with `question` unless the user agrees. With no terminal, only `--yes` agrees.
-pub fn confirm(question: Message) -> Result<()> {
+pub fn confirm(question: Message) -> Result<(), Refusal> {
     if options().yes {
         return Ok(());
     }
     if !(std::io::stdin().is_terminal() && std::io::stderr().is_terminal()) {
-        return Err(Problem::bad_input(question).hint(msg!("confirm-needs-yes")));
+        return Err(Refusal::Unanswered(question));
     }
     let mut answer = String::new();
     progress::pause(|| {
@@ -151,7 +157,7 @@ pub fn confirm(question: Message) -> Result<()> {
         let _ = std::io::stdin().read_line(&mut answer);
     });
     let agreed = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes" | "是");
-    if agreed { Ok(()) } else { Err(Problem::failed(msg!("confirm-declined"))) }
+    if agreed { Ok(()) } else { Err(Refusal::Declined) }
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -198,6 +204,21 @@ fn conclude<T: Serialize>(report: Option<&T>, problem: Option<&Problem>) -> Exit
 /// Ends a command: shows the problem if there is one, and prints the report under `--json`.
 pub fn finish(report: &impl Serialize, problem: Option<&Problem>) -> Exit {
     conclude(Some(report), problem)
+}
+
+/// Ends a command whose problem the doctor may have looked into.
+pub fn finish_with<T: Serialize>(outcome: &Outcome<T>) -> Exit {
+    #[derive(Serialize)]
+    struct Diagnosed<'a, T> {
+        #[serde(flatten)]
+        report: Option<&'a T>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        diagnosis: Option<&'a Diagnosis>,
+    }
+    let diagnosed = Diagnosed { report: outcome.report.as_ref(), diagnosis: outcome.diagnosis.as_ref() };
+    let exit = finish(&diagnosed, outcome.problem.as_ref());
+    outcome.diagnosis.iter().for_each(diagnosis::show_after_failure);
+    exit
 }
 
 /// Ends a command that has nothing to report but its problem.

@@ -19,8 +19,8 @@ use torchup_host::driver::{self, Detail};
 use torchup_host::process::{interrupt, table};
 use torchup_host::{places, system};
 
-use crate::flow::sharing::Sharing;
 use crate::options::Global;
+use crate::sharing::Sharing;
 
 /// More points than any terminal has columns for.
 const HISTORY: usize = 256;

@@ -20,6 +20,7 @@ mod ownership;
 mod pick;
 mod plan;
 mod projects;
+mod readiness;
 mod relocation;
 mod run;
 mod secrets;

@@ -40,6 +40,7 @@ fn a_password_is_never_shown_however_it_is_written() {
             let outcome =
                 discreet(&mut sandbox.torchup(&["setup", "--json", "-v", "--with", "absent", option, &url]));
             assert_ne!(outcome.code, 0);
+            assert_eq!(outcome.stderr.contains("%2F"), login.contains(['/', '#', '?']), "{outcome:#?}");
         }
     }
 }
@@ -73,6 +74,7 @@ fn a_variables_value_reaches_no_message_and_no_export() {
     };
     sandbox.write("requirements.txt", format!("torch\n{line}\n"));
     torchup(&["setup"], "SEKRET404").exits(1).says("${TOK}");
+    torchup(&["setup"], "").exits(1).says("requirements.txt:2 uses ${TOK}, which is not set");
     torchup(&["plan"], TOKEN).exits(0);
     torchup(&["setup"], TOKEN).exits(0);
     // The env remembers the token, even once it has been changed or unset.

@@ -141,7 +141,7 @@ impl Case<'_> {
             (!words.is_empty()).then(|| self.pip(verb, &all))
         };
         let commands = match &repair {
-            Repair::SwapFamily => {
+            Repair::SwapFamily | Repair::Restore { .. } => {
                 vec![self.command([
                     "torchup",
                     "doctor",

@@ -17,8 +17,8 @@ use torchup_core::{msg, text};
 use torchup_host::driver::{Detail, Observation};
 use torchup_host::env::{self, packages};
 
-use crate::flow::cards;
-use crate::flow::measure::MeasureOptions;
+use crate::cards;
+use crate::measure::MeasureOptions;
 use crate::options::{Global, parsed};
 use crate::ui;
 use session::Session;

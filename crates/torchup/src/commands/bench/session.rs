@@ -14,7 +14,7 @@ use torchup_host::lease::Grant;
 use torchup_host::python::measure::{self, Rated};
 
 use super::{Measured, Report, Torch};
-use crate::flow::measure::title;
+use crate::measure::title;
 use crate::ui;
 
 struct Track {
@@ -62,7 +62,7 @@ impl Session {
         let index = self.tracks[at].card.index;
         let event = job.next_event().map_err(|failure| {
             let problem = Problem::failed(msg!("bench-driver-failed", index = index));
-            problem.detail(failure.describe(Interface::Cuda)).hint(msg!("hint-doctor"))
+            problem.detail(failure.describe(Interface::Cuda)).refer(msg!("hint-doctor"))
         })?;
         let track = &mut self.tracks[at];
         match event {
@@ -169,7 +169,7 @@ impl Session {
                 }
             }
             if let Some(problem) = failure {
-                return Err(problem.hint(msg!("hint-doctor")));
+                return Err(problem.refer(msg!("hint-doctor")));
             }
         }
         Ok(())

@@ -8,7 +8,7 @@ use torchup_core::{msg, text};
 use torchup_host::places;
 
 use super::{Measured, Report, Torch};
-use crate::flow::measure::title;
+use crate::measure::title;
 use crate::ui::{self, chart, table};
 
 fn row(figure: &Figure) -> Vec<String> {

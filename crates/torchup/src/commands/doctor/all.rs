@@ -13,8 +13,8 @@ use torchup_core::{msg, text};
 use torchup_host::{env, places, system};
 
 use super::Report;
-use crate::flow::examine;
 use crate::ui;
+use torchup_ops::examine;
 
 const MOST_THREADS: usize = 8;
 
@@ -80,7 +80,7 @@ pub fn run(machine: &Snapshot, project: &Path) -> Exit {
     ];
     ui::table::print(&header, &rows.iter().map(cells).collect::<Vec<_>>());
     let (broken, mut problem) =
-        (rows.iter().filter(|row| row.root_cause.is_some()).count(), report.problem());
+        (rows.iter().filter(|row| row.root_cause.is_some()).count(), report.diagnosis.problem());
     if broken > 0 {
         let summary = || {
             torchup_core::problem::Problem::failed(msg!(

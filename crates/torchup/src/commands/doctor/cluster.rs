@@ -12,9 +12,10 @@ use torchup_core::text::{self, printable};
 use torchup_host::places;
 
 use super::Args;
-use crate::flow::cluster::{NodeReport, error_lines, show_node, visit};
 use crate::options::Global;
 use crate::ui;
+use crate::ui::show_node;
+use torchup_ops::cluster::{NodeReport, error_lines, visit};
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Report {
@@ -87,7 +88,7 @@ pub fn run(args: &Args, options: &SrunOptions, global: &Global) -> Result<Exit> 
     arguments.extend(args.env.iter().flat_map(|env| ["--env".into(), env.into()]));
     arguments.extend(args.deep.then(|| "--deep".into()));
     arguments.extend(args.require_gpu.then(|| "--require-gpu".into()));
-    let nodes = visit(options, msg!("slurm-progress-doctor"), arguments, global)?;
+    let nodes = visit(&global.context(), options, msg!("slurm-progress-doctor"), arguments)?;
     nodes.iter().for_each(show);
     let differences = cluster::differences(&nodes);
     for difference in &differences {

@@ -2,7 +2,6 @@
 
 mod all;
 pub mod cluster;
-mod fix;
 
 use std::path::{Path, PathBuf};
 
@@ -18,10 +17,10 @@ use torchup_core::{msg, text};
 use torchup_host::survey::Examination;
 use torchup_host::{places, store};
 
-use crate::flow::examine;
-use crate::flow::prove::Verification;
-use crate::options::{Global, SourceOptions};
+use crate::options::{Global, SourceArgs};
 use crate::ui;
+use torchup_ops::prove::Verification;
+use torchup_ops::{examine, fix};
 
 const LARGEST_REPORT: u64 = 64 * MIB;
 
@@ -47,7 +46,7 @@ pub struct Args {
     #[arg(conflicts_with_all = ["device", "fix", "all", "from"])]
     slurm: Option<SrunOptions>,
     #[command(flatten)]
-    sources: SourceOptions,
+    sources: SourceArgs,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -69,13 +68,9 @@ impl Report {
         Self { diagnosis: check::diagnose(snapshot), env, verify: None, envs: None, fix: None }
     }
 
-    fn problem(&self) -> Option<Problem> {
-        self.diagnosis.root_cause.map(|code| Problem::failed(msg!("doctor-root-cause", code = code)))
-    }
-
     fn finish(&self) -> Exit {
         ui::diagnosis::show(&self.diagnosis);
-        ui::finish(self, self.problem().as_ref())
+        ui::finish(self, self.diagnosis.problem().as_ref())
     }
 }
 
@@ -86,8 +81,13 @@ impl Args {
 
     fn snapshot(&self, global: &Global) -> Result<Snapshot> {
         let examination = Examination::start(global.storage().unwrap_or_default());
-        let env = if self.all { None } else { examine::env_to_examine(self.env.as_deref(), self.project())? };
-        let snapshot = examine::snapshot(examination, env.as_ref(), self.project(), &self.device)?;
+        let env = if self.all {
+            None
+        } else {
+            examine::env_to_examine(&global.context(), self.env.as_deref(), self.project())?
+        };
+        let snapshot =
+            examine::snapshot(&global.context(), examination, env.as_ref(), self.project(), &self.device)?;
         Ok(Snapshot { require_gpu: self.require_gpu, ..snapshot })
     }
 }
@@ -143,9 +143,19 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         return Ok(all::run(&snapshot, args.project()));
     }
     if args.fix {
-        return fix::run(args, global, snapshot);
+        let env = snapshot.subject.as_ref().map(|subject| subject.env().root.clone());
+        let outcome = fix::fix(&global.context(), &args.sources.options(), snapshot, args.deep)?;
+        let (fix::Report { diagnosis, verify, fix }, problem) = outcome;
+        return Ok(ui::finish(
+            &Report { diagnosis, env, verify, envs: None, fix: Some(fix) },
+            problem.as_ref(),
+        ));
     }
-    let verify = if args.deep { examine::try_torch(&mut snapshot, &args.device)? } else { None };
+    let verify = if args.deep {
+        examine::try_torch(&global.context(), &mut snapshot, &args.device, None)?
+    } else {
+        None
+    };
     if args.deep && verify.is_none() {
         ui::warn(msg!("doctor-deep-not-run"));
     }

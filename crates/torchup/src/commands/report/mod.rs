@@ -20,9 +20,9 @@ use torchup_host::survey::Examination;
 use torchup_host::survey::tools::{self, TorchFacts};
 use torchup_host::{clock, places, store, system};
 
-use crate::flow::examine;
 use crate::options::Global;
 use crate::ui;
+use torchup_ops::examine;
 
 /// A file's name in the hand-over folder, and the command whose output it holds.
 type Tool = (&'static str, &'static [&'static str]);
@@ -202,14 +202,14 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         Examination::start(global.storage().unwrap_or_default()),
         args.dir.as_deref().unwrap_or(Path::new(".")),
     );
-    let env = examine::env_to_examine(args.env.as_deref(), project)?;
+    let env = examine::env_to_examine(&global.context(), args.env.as_deref(), project)?;
     let progress = ui::Progress::start(msg!("report-progress"));
     // The tools come first, so that nvidia-smi does not show the memory of our own test kernel.
     let mut inventory = inventory(env.as_ref(), args.out.is_some());
-    let mut snapshot = examine::snapshot(examination, env.as_ref(), project, &[])?;
+    let mut snapshot = examine::snapshot(&global.context(), examination, env.as_ref(), project, &[])?;
     drop(progress);
     if args.deep {
-        ui::silently(|| examine::try_torch(&mut snapshot, &[]))?;
+        ui::silently(|| examine::try_torch(&global.context(), &mut snapshot, &[], None))?;
     }
     if !args.no_redact {
         forget_others(&mut snapshot);

@@ -25,8 +25,7 @@ use torchup_host::lease::{self, Grant};
 use torchup_host::report_file::ReportFile;
 use torchup_host::{job, places, system};
 
-use crate::flow::cards::{self, CardOptions, duration};
-use crate::flow::other_gpus;
+use crate::cards::{self, CardOptions, duration};
 use crate::options::{Global, parsed};
 use crate::ui;
 
@@ -133,7 +132,8 @@ fn why_no_gpu(machine: &Machine) -> Option<Message> {
 fn runs_on_other_gpu(args: &Args, env: Option<&Env>, machine: &Machine) -> Result<bool> {
     let (system, names) = (&machine.system, machine.system.other_gpu_names());
     // With no env of ours, the job's own Python may have any build.
-    let may_use = |env| system.other_device(other_gpus::installed_variant(env).as_ref()).is_some();
+    let may_use =
+        |env| system.other_device(torchup_host::env::packages::torch_variant(env).as_ref()).is_some();
     if machine.nvidia() != Nvidia::NoHardware || names.is_empty() || !env.is_none_or(may_use) {
         return Ok(false);
     }

@@ -155,7 +155,7 @@ pub fn run(args: &Args, env: Option<&Env>, global: &Global) -> Result<Exit> {
     })?;
 
     let hint = if faults.is_empty() || cfg!(windows) && found.compiler.is_none() {
-        crate::flow::toolkit::compiler_hint()
+        torchup_ops::toolkit::compiler_hint()
     } else {
         msg!("toolkit-install-hint")
     };

@@ -86,7 +86,7 @@ fn damage_is_a_finding() {
     }
     env.write("~umpy-1.0.dist-info/METADATA", "Name: numpy");
     env.write("six-1.0.dist-info/RECORD", b"\xff\xfe\x00,,");
-    env.warns(&["dist-info-broken"]);
+    env.warns(&["dist-info-broken", "package-damaged"]);
 
     // cuDNN's parts load on first use, so the import says nothing of them.
     fs::remove_file(env.site.join(CUDNN_GRAPH)).unwrap();

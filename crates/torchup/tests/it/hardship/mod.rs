@@ -226,16 +226,12 @@ fn a_file_past_its_limit_is_refused_unread() {
 }
 
 #[test]
-fn a_uv_that_is_too_old_for_the_pytorch_index_is_named() {
+fn a_uv_that_is_too_old_is_not_used() {
     let sandbox = Sandbox::with_driver(&Scenario::idle(1));
     wheels::write_usual(&sandbox.path("wheels"));
-    let said = "error: Failed to read `--find-links` directory: /a.html";
-    let script = format!(
-        "case \"$*\" in *'pip install'*) echo '{said}' >&2; exit 2;; esac; PATH=${{PATH#*:}} exec uv \"$@\""
-    );
-    sandbox.add_program("uv", &script);
-    let outcome = sandbox.setup(&[]).run().exits(1).says("uv is too old").says("--torch-index none");
-    assert!(!outcome.stderr.contains("torch is held"), "{outcome:?}");
+    sandbox.add_program("uv", "echo uv 0.12.9");
+    sandbox.setup(&[]).run().exits(1).says("0.13.0 or later");
+    assert!(sandbox.project_files().is_empty());
 }
 
 #[test]

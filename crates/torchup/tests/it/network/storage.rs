@@ -120,3 +120,16 @@ fn a_disk_that_fills_midway_loses_nothing() {
         .says("different filesystems");
     assert_whole(&sandbox);
 }
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn a_failed_check_withdraws_the_proof_on_a_full_disk() {
+    let (sandbox, link) = with_index();
+    let script = r#"run() { "$torchup" "$@" --env ../small/env; }
+        run setup; cat /dev/zero > ../small/other || true
+        export STAND_IN_FAULT=wrong
+        if run verify; then exit 9; fi
+        rm ../small/other
+        if run setup; then exit 8; fi"#;
+    on_small_disk(&sandbox, 16, &link.url, script).exits(0).says("No space left");
+}

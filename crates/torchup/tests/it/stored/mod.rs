@@ -9,7 +9,7 @@ use fake_driver::Scenario;
 use serde::Serialize;
 use serde_json::{Value, json};
 use torchup_core::check::snapshot::Snapshot;
-use torchup_core::export::lock::Lock;
+use torchup_core::export::lock::PyLock;
 use torchup_core::lease::Lease;
 use torchup_core::mirror;
 use torchup_host::env::lock::EnvLock;
@@ -83,7 +83,10 @@ fn the_first_format_of_an_envs_files_opens_whole() {
     assert_whole(&home::installed(&env).unwrap(), &sample_json("toolkit.json"));
     assert_whole(&conda::meta::State::read(&env.root).unwrap(), &sample_json("conda.json"));
     activation::check_formats(&env.root).unwrap();
-    assert!(activation::is_constrained_by(&env, &["torch===2.5.1".into(), "triton==3.1.0".into()]));
+    assert_eq!(
+        torchup_core::text::list(activation::constraints(&env).unwrap()),
+        "torch===2.5.1, triton==3.1.0"
+    );
 
     let url = places::file_url(&sandbox.path("elsewhere"));
     store::replace(
@@ -122,7 +125,7 @@ fn the_first_format_of_the_other_files_opens_whole() {
     assert_whole(&Lease::read(sample("job.claim").as_bytes()), &sample_json("job.claim"));
 
     let table = |text: &str| text.parse::<toml::Table>().unwrap();
-    let lock = Lock::read(&sample("pylock.toml")).unwrap().unwrap();
+    let lock = PyLock::read(&sample("pylock.toml")).unwrap().unwrap();
     assert_whole(&table(&lock.to_text()), &json!(table(&sample("pylock.toml"))));
 
     place(&sandbox, CONFIG);

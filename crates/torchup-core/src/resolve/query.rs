@@ -1,0 +1,132 @@
+//! What a resolver or an installer is asked.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::machine::Platform;
+use crate::requirement::Requirement;
+use crate::source_url::SourceUrl;
+use crate::version::MajorMinor;
+
+/// One line of a requirements file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "nearly every line is a package")]
+pub enum RequirementLine {
+    /// The hashes are as `sha256:...`, and the file must have one of them.
+    Package { requirement: Requirement, hashes: Vec<String> },
+    /// Source code whose package's name only its build can tell, as `-e file:///...`.
+    Tree(String),
+}
+
+impl RequirementLine {
+    pub fn requirement(&self) -> Option<&Requirement> {
+        match self {
+            Self::Package { requirement, .. } => Some(requirement),
+            Self::Tree(_) => None,
+        }
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.requirement().map(Requirement::name)
+    }
+
+    pub fn url(&self) -> Option<&SourceUrl> {
+        self.requirement()?.url()
+    }
+
+    pub fn hashes(&self) -> &[String] {
+        match self {
+            Self::Package { hashes, .. } => hashes,
+            Self::Tree(_) => &[],
+        }
+    }
+}
+
+impl From<Requirement> for RequirementLine {
+    fn from(requirement: Requirement) -> Self {
+        Self::Package { requirement, hashes: Vec::new() }
+    }
+}
+
+impl fmt::Display for RequirementLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Package { requirement, hashes } => {
+                requirement.fmt(f)?;
+                hashes.iter().try_for_each(|hash| write!(f, " --hash={hash}"))
+            }
+            Self::Tree(line) => f.write_str(line),
+        }
+    }
+}
+
+/// Only what was released by a day.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AsOf {
+    pub date: String,
+    pub exempt: BTreeSet<String>,
+}
+
+/// What becomes of a package that has no wheel.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Builds {
+    #[default]
+    Isolated,
+    /// It counts as not there, so no `setup.py` runs.
+    Refused,
+    /// It is built in the env itself, with these variables.
+    InEnv(Vec<(String, OsString)>),
+}
+
+/// Where packages may come from beyond the user's sources, and how they are built. These hold for a
+/// resolve and for the install of its result alike.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Terms {
+    /// URLs of single wheels.
+    pub links: Vec<String>,
+    /// Folders of wheels.
+    pub folders: Vec<PathBuf>,
+    pub as_of: Option<AsOf>,
+    /// Choose wheels for this platform and glibc, and not for the interpreter's own.
+    pub platform: Option<(Platform, Option<MajorMinor>)>,
+    pub builds: Builds,
+    /// For isolated builds, so that one that asks for torch gets the env's.
+    pub build_constraints: Vec<Requirement>,
+    /// The cache's own copy may have lost files too.
+    pub bypasses_cache: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Query {
+    pub requirements: Vec<RequirementLine>,
+    pub constraints: Vec<Requirement>,
+    pub overrides: Vec<Requirement>,
+    /// Left out, whoever asks for them.
+    pub excluded: BTreeSet<String>,
+    /// Installed or not, these must come from their source.
+    pub reinstall: BTreeSet<String>,
+    pub reinstall_all: bool,
+    pub upgrade: bool,
+    pub no_dependencies: bool,
+    /// Take the oldest release that each requirement allows.
+    pub lowest: bool,
+    pub terms: Terms,
+}
+
+impl Query {
+    pub fn new(requirements: impl IntoIterator<Item = impl Into<RequirementLine>>, terms: Terms) -> Self {
+        Self { requirements: requirements.into_iter().map(Into::into).collect(), terms, ..Self::default() }
+    }
+
+    /// The same, without what the requirements depend on.
+    pub fn alone(self) -> Self {
+        Self { no_dependencies: true, ..self }
+    }
+
+    pub fn line_of(&self, name: &str) -> Option<&RequirementLine> {
+        let named = self.requirements.iter().filter(|line| line.name() == Some(name));
+        named.min_by_key(|line| (line.url().is_none(), line.hashes().is_empty()))
+    }
+}

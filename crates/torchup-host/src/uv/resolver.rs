@@ -1,0 +1,171 @@
+//! uv as a resolver.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use torchup_core::env::Env;
+use torchup_core::export::lock::File;
+use torchup_core::lock::{Artifact, Locked, Source};
+use torchup_core::msg;
+use torchup_core::problem::{Problem, Result};
+use torchup_core::python::PythonVersion;
+use torchup_core::resolve::{Query, ResolveError, Resolver, answers};
+use torchup_core::wheel::Wheel;
+
+use super::Uv;
+use crate::{parallel, places, wheelhouse};
+
+const AS_PYLOCK: &[&str] = &["--format=pylock.toml"];
+const WITH_INDEXES: &[&str] = &["--no-annotate", "--emit-index-annotation"];
+
+/// Gives the versions, and who needs each. It knows of no env.
+pub struct Versions<'a>(pub &'a Uv);
+
+/// Gives the files of every package. It knows of no env.
+pub struct Files<'a> {
+    pub uv: &'a Uv,
+    /// Serves to read source archives.
+    pub interpreter: Option<&'a Path>,
+}
+
+/// Gives what would be installed into an env, with the source and the files of each.
+pub struct IntoEnv<'a> {
+    pub uv: &'a Uv,
+    pub env: &'a Env,
+    pub on_line: &'a (dyn Fn(&str) + Sync),
+}
+
+impl Resolver for Versions<'_> {
+    fn resolve(&self, query: &Query, python: PythonVersion) -> Result<Vec<Locked>, ResolveError> {
+        let said = self.0.compile(&["--annotation-style=line"], query, Python::Version(python));
+        Ok(answers::versions(&said.map_err(ResolveError::of_uv)?))
+    }
+}
+
+impl Resolver for Files<'_> {
+    fn resolve(&self, query: &Query, python: PythonVersion) -> Result<Vec<Locked>, ResolveError> {
+        let python = self.interpreter.map_or(Python::Version(python), Python::At);
+        self.uv.files(query, python).map_err(ResolveError::of_uv)
+    }
+}
+
+impl Resolver for IntoEnv<'_> {
+    fn resolve(&self, query: &Query, python: PythonVersion) -> Result<Vec<Locked>, ResolveError> {
+        let Self { uv, env, on_line } = *self;
+        let resolved = std::thread::scope(|scope| {
+            // The install will need it next.
+            scope.spawn(|| uv.cache_dir());
+            uv.pip_install(&env.interpreter, query, true, &mut |line| on_line(line))
+        });
+        let mut packages = resolved.map_err(ResolveError::of_uv)?;
+        let query = uv.with_rescued(query);
+        uv.find_in_folders(&mut packages, &query, python);
+        uv.find_on_indexes(&mut packages, &query, &env.interpreter).map_err(ResolveError::of_uv)?;
+        Ok(packages)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Python<'a> {
+    Version(PythonVersion),
+    At(&'a Path),
+}
+
+impl Uv {
+    fn compile_command(&self, options: &[&str], query: &Query, python: Python) -> Result<Command> {
+        let mut command = self.command(&["pip", "compile", "--no-header"]);
+        self.add_query(command.args(options), query)?;
+        match python {
+            Python::Version(python) => command.args(["--python-version", &format!("3.{}", python.minor)]),
+            Python::At(interpreter) => command.arg("--python").arg(interpreter),
+        };
+        Ok(command)
+    }
+
+    fn compile(&self, options: &[&str], query: &Query, python: Python) -> Result<String> {
+        let build = || self.compile_command(options, query, python);
+        self.run_on_mirrors(query, build, &msg!("uv-resolve-failed"), &mut |_| ())
+    }
+
+    pub(super) fn files(&self, query: &Query, python: Python) -> Result<Vec<Locked>> {
+        answers::files(&self.compile(AS_PYLOCK, query, python)?).map_err(Problem::failed)
+    }
+
+    /// Where all sources are folders, a package that has one wheel there needs no question to uv.
+    fn find_in_folders(&self, packages: &mut [Locked], query: &Query, python: PythonVersion) {
+        let as_folder = |links: &String| wheelhouse::local_path(links).filter(|path| path.is_dir());
+        let folders: Option<Vec<PathBuf>> = self.settings.find_links.iter().map(as_folder).collect();
+        let Some(folders) = folders.filter(|_| self.settings.no_index && query.terms.links.is_empty()) else {
+            return;
+        };
+        let files = folders.iter().chain(&query.terms.folders).flat_map(|folder| places::entries(folder));
+        let wheels: Vec<Wheel> = files
+            .filter_map(|file| Wheel::parse(places::file_name(&file), places::file_url(&file)))
+            .collect();
+        for package in packages.iter_mut().filter(|package| package.source == Source::Unknown) {
+            let is_its = |wheel: &&Wheel| {
+                wheel.name == package.name && Some(&wheel.version) == package.version.as_ref()
+            };
+            if let [wheel] = wheels.iter().filter(is_its).collect::<Vec<_>>()[..]
+                && wheel.fits_python(python)
+            {
+                let file = File { url: Some(wheel.location.clone()), ..File::default() };
+                (package.source, package.artifact) =
+                    (Source::Link, Artifact::Files { wheels: vec![file], sdist: None });
+            }
+        }
+    }
+
+    /// `uv pip install` names no files, so they are looked up for the versions that it has chosen.
+    fn find_on_indexes(&self, packages: &mut [Locked], query: &Query, interpreter: &Path) -> Result<()> {
+        // A pin to an index did not hold for a package that the query does not name, so it is resolved again.
+        let missed_its_pin = |name: &str| {
+            self.settings.routes.iter().any(|pin| pin.package == name) && query.line_of(name).is_none()
+        };
+        let mut unknown: Vec<&mut Locked> = packages
+            .iter_mut()
+            .filter(|package| package.source == Source::Unknown && !missed_its_pin(&package.name))
+            .collect();
+        if unknown.is_empty() {
+            return Ok(());
+        }
+        let pins =
+            Query::new(unknown.iter().filter_map(|package| package.pin()), query.terms.clone()).alone();
+        let python = Python::At(interpreter);
+        let mut commands = Vec::new();
+        for options in [AS_PYLOCK, WITH_INDEXES] {
+            commands.push((options, self.compile_command(options, &pins, python)?));
+        }
+        // The resolve has just cached all that these need, unless a server forbade that.
+        let from_cache = parallel::map(commands, |(options, mut command)| {
+            command.args((!self.settings.offline).then_some("--offline"));
+            (options, Self::run(&mut command, msg!("uv-resolve-failed"), &mut |_| ()))
+        });
+        let mut said = Vec::new();
+        for (options, answer) in from_cache {
+            said.push(answer.or_else(|_| self.compile(options, &pins, python))?);
+        }
+        let (listed, indexes) =
+            (answers::files(&said[0]).map_err(Problem::failed)?, answers::indexes(&said[1]));
+        let mut listed: HashMap<String, Locked> =
+            listed.into_iter().map(|found| (found.name.clone(), found)).collect();
+        for package in &mut unknown {
+            let Some((found, index)) = listed.remove(&package.name).zip(indexes.get(&package.name)) else {
+                continue;
+            };
+            package.source = if wheelhouse::local_path(index).is_some() {
+                Source::Link
+            } else {
+                Source::Index(index.clone())
+            };
+            package.artifact = found.artifact;
+            if let Artifact::Files { wheels, sdist } = &mut package.artifact {
+                for file in wheels.iter_mut().chain(sdist).filter(|file| file.url.is_none()) {
+                    file.url = file.path.take().map(|path| places::file_url(Path::new(&path)));
+                }
+            }
+        }
+        Ok(())
+    }
+}

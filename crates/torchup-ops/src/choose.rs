@@ -1,0 +1,433 @@
+//! Choose: feed the pure selection and the version search with what the sources really hold.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use torchup_core::catalog::{Catalog, DriverSupport, FAMILY, LiveRelease};
+use torchup_core::conda::builds;
+use torchup_core::conda::request::CondaRequest;
+use torchup_core::env::{Env, EnvState, InstalledFamily};
+use torchup_core::lock::{Locked, Source as LockedSource};
+use torchup_core::machine::Os;
+use torchup_core::message::Message;
+use torchup_core::mirror::Sought;
+use torchup_core::plan::{self, Plan};
+use torchup_core::problem::{Problem, Result};
+use torchup_core::project::Project;
+use torchup_core::python::PythonVersion;
+use torchup_core::requirement::{Markers, Requirement};
+use torchup_core::resolve::retry::Attempt;
+use torchup_core::resolve::search::{Findings, Reach, Search};
+use torchup_core::resolve::{Builds, Query, ResolveError, Resolver, Terms};
+use torchup_core::select::{self, Choice, Rejection, Request, Selection, Source, TorchIndex};
+use torchup_core::target::Target;
+use torchup_core::version::{MajorMinor, Operator, VersionSpecifier, show_specifiers, without_label};
+use torchup_core::{msg, text};
+use torchup_host::conda::{Solve, meta};
+use torchup_host::env::packages;
+use torchup_host::python::discover::{self, Facts};
+use torchup_host::uv::resolver::Versions;
+use torchup_host::{places, slurm};
+
+use crate::options::TorchFrom;
+use crate::placement::has_conda_torch;
+use crate::request::SetupRequest;
+use crate::sources::Sources;
+use crate::{Context, Event};
+
+/// From this CUDA on, PyTorch's own aarch64 builds run on an Orin.
+const FIRST_FOR_ORIN: MajorMinor = MajorMinor::new(13, 2);
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct ProjectJson {
+    files: Vec<PathBuf>,
+    /// The files' direct constraint as PEP 440, or "".
+    torch: String,
+    /// Why the first file won. Absent with `-r`.
+    chosen_because: Option<Message>,
+    /// Dependency files that were found and not read.
+    passed_over: Vec<PathBuf>,
+    /// Those that the files name, other than the PyTorch index.
+    hosts: BTreeSet<String>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Decision {
+    pub machine: Target,
+    pub project: ProjectJson,
+    pub choice: Option<Choice>,
+    pub rejected: Vec<Rejection>,
+    /// Not all of the packages' metadata could be read, and the rest may demand another torch or Python.
+    pub provisional: bool,
+    /// The last day from which packages are taken.
+    pub as_of: Option<String>,
+}
+
+/// The choice, and what the installers are to be told for it.
+pub struct Chosen {
+    pub choice: Choice,
+    pub plan: Plan,
+    pub conda: Option<CondaRequest>,
+}
+
+/// Finds uv only when a question is asked, since many a search has none.
+struct FromMetadata<'a>(&'a Sources);
+
+impl Resolver for FromMetadata<'_> {
+    fn resolve(&self, query: &Query, python: PythonVersion) -> Result<Vec<Locked>, ResolveError> {
+        Versions(self.0.uv()?).resolve(query, python)
+    }
+}
+
+/// The interpreter that `--python` names by path or by command name.
+fn named_python(request: &SetupRequest) -> Result<Option<Facts>> {
+    let Some(python) = request.options.build.python_program() else { return Ok(None) };
+    let by_path = Some(places::absolute(Path::new(python))).filter(|path| path.is_file());
+    let missing =
+        || Problem::bad_input(msg!("python-option-unknown", value = python)).hint(msg!("python-option-hint"));
+    let path = by_path.or_else(|| places::on_path(python)).ok_or_else(missing)?;
+    let facts = discover::ask(&path)?;
+    if !facts.can_run_torch {
+        return Err(Problem::bad_input(msg!("python-cannot-run-torch", path = path.display())));
+    }
+    Ok(Some(facts))
+}
+
+/// An env keeps its Python unless it is ours to rebuild. For a new one, those at hand come before
+/// those that would have to be fetched.
+fn python_groups(
+    request: &SetupRequest,
+    named: Option<&Facts>,
+    existing: Option<&EnvState>,
+) -> Vec<Vec<PythonVersion>> {
+    let given = request.options.build.python.as_ref().and_then(|text| text.parse().ok());
+    if let Some(version) = named.map(|facts| facts.version).or(given) {
+        return vec![vec![version]];
+    }
+    let mut groups = Vec::new();
+    if let Some((state, python)) = existing.and_then(|state| Some((state, state.env.python?))) {
+        groups.push(vec![python]);
+        if !state.made_by_torchup {
+            return groups;
+        }
+    }
+    if !request.is_foreign() && request.placement.conda.is_none() {
+        let mut at_hand: Vec<PythonVersion> =
+            discover::interpreters().iter().map(|found| found.version).collect();
+        at_hand.sort_by_key(|version| version.preference());
+        at_hand.dedup();
+        at_hand.retain(|version| !version.free_threaded);
+        groups.push(at_hand);
+    }
+    groups.push(PythonVersion::all());
+    groups
+}
+
+/// The builds that may stay. One that has lost files may, if we can tell where to get it again.
+fn keepable_family(request: &SetupRequest, state: &EnvState) -> InstalledFamily {
+    if request.options.conda.torch_from == Some(TorchFrom::Wheels) && has_conda_torch(&state.env.root) {
+        return InstalledFamily::new();
+    }
+    let mut family = packages::family(&state.env);
+    family.retain(|name, _| {
+        let is_traced = state.package(name).is_some_and(|package| package.source != LockedSource::Unknown);
+        state.fault_of(name).is_none() || is_traced
+    });
+    family
+}
+
+/// The release that a pin asks for, when the catalog has none that meets it.
+fn release_beyond_catalog(request: &SetupRequest, python: PythonVersion) -> Option<LiveRelease> {
+    let (catalog, target) = (Catalog::embedded(), &request.target);
+    let limits = request.project.limits("torch", &Markers::new(target.platform, python));
+    let specifiers: Vec<VersionSpecifier> = match &request.options.build.torch {
+        Some(forced) => forced.to_vec(),
+        None => limits.iter().flat_map(|limit| limit.value.specifiers()).cloned().collect(),
+    };
+    let floors = specifiers.iter().filter(|specifier| specifier.has_lower_bound());
+    let floor = floors.map(|specifier| without_label(specifier.version())).max()?;
+    let is_known = catalog.releases.iter().any(|release| select::admits(&specifiers, &release.torch));
+    match request.sources.reach() {
+        _ if is_known || floor < catalog.oldest().torch => return None,
+        Reach::FoldersOnly => return None,
+        Reach::Offline => {
+            let exact = specifiers.iter().all(|specifier| *specifier.operator() != Operator::GreaterThan);
+            return (exact && floor > catalog.newest().torch).then(|| LiveRelease::guessed(floor));
+        }
+        Reach::Online => {}
+    }
+    let shown = show_specifiers(&specifiers);
+    let unlabelled = text::join(shown.split(',').map(|one| one.split('+').next().unwrap_or(one)), ",");
+    let torch: Requirement = format!("torch{unlabelled}").parse().ok()?;
+    let terms = Terms {
+        platform: Some((target.platform, target.glibc)),
+        builds: Builds::Refused,
+        ..Terms::default()
+    };
+    let resolve = |companions: &[&str]| {
+        let requirements =
+            [torch.clone()].into_iter().chain(companions.iter().map(|name| Requirement::own(name)));
+        FromMetadata(&request.sources).resolve(&Query::new(requirements, terms.clone()), python).ok()
+    };
+    let resolved = resolve(&FAMILY[1..]).or_else(|| resolve(&[]))?;
+    let versions: Vec<_> =
+        resolved.into_iter().filter_map(|package| Some((package.name, package.version?))).collect();
+    LiveRelease::from_resolution(&versions)
+}
+
+/// Asks the PyTorch index only for the variants that would otherwise win.
+pub(crate) fn select_live(context: &Context, sources: &Sources, request: &mut Request) -> Selection {
+    let is_from_index = |pin: &&select::Pin| pin.source == Source::TorchIndex && pin.wanted;
+    loop {
+        let selection = select::select(request);
+        let choice =
+            selection.choice.as_ref().filter(|choice| choice.family.iter().any(|pin| is_from_index(&pin)));
+        let (Some(choice), TorchIndex::Live(listed), Some(index)) =
+            (choice, &mut request.sources.torch_index, &sources.torch_index)
+        else {
+            return selection;
+        };
+        if listed.contains_key(&choice.variant) {
+            return selection;
+        }
+        let pins = choice.family.iter().filter(is_from_index);
+        let sought = Sought {
+            variant: choice.variant.clone(),
+            python: choice.python,
+            platform: request.target.platform,
+            packages: pins.filter_map(|pin| Some((pin.name.clone(), pin.version.clone()?))).collect(),
+        };
+        match sources.list_torch(index, &sought) {
+            Ok(wheels) => drop(listed.insert(choice.variant.clone(), wheels)),
+            Err((url, reason)) => {
+                context.warn(msg!("torch-index-unreachable", url = url, reason = reason));
+                request.sources.torch_index = TorchIndex::Unreachable;
+            }
+        }
+    }
+}
+
+/// The ROCm and XPU builds each need a triton that only their own index has.
+fn triton_links(choice: &Choice, wanted: &Request) -> Vec<String> {
+    let TorchIndex::Live(listed) = &wanted.sources.torch_index else { return Vec::new() };
+    let wheels = listed.get(&choice.variant).into_iter().flatten();
+    let tritons = wheels.filter(|wheel| choice.variant.own_tritons().contains(&wheel.name.as_str()));
+    let fitting = tritons
+        .filter(|wheel| wheel.fits_python(choice.python) && wheel.fits_platform(wanted.target.platform));
+    fitting.map(|wheel| wheel.location.clone()).collect()
+}
+
+/// PyTorch's own aarch64 builds are for servers, and for the newest Jetsons.
+fn needs_jetpack_wheels(target: &Target) -> bool {
+    target.cards.iter().any(|card| card.capability.is_early_jetson())
+        && target.driver_support(FIRST_FOR_ORIN, Catalog::embedded()) == DriverSupport::None
+}
+
+struct Chooser<'a> {
+    context: &'a Context,
+    request: &'a SetupRequest,
+    existing: Option<&'a Env>,
+}
+
+impl Chooser<'_> {
+    fn tell_inputs(&self) {
+        let Self { context, request, .. } = self;
+        context.tell(Event::Inputs(request));
+        if needs_jetpack_wheels(&request.target) && request.sources.settings.find_links.is_empty() {
+            context.warn(msg!("jetson-wheels"));
+        }
+        let hosts = request.project.hosts();
+        if !hosts.is_empty() {
+            context.warn(msg!("project-other-hosts", hosts = text::list(hosts)));
+        }
+        context.warn_of(request.project.notes.clone());
+        if let Some(conda) =
+            request.placement.conda.as_ref().filter(|conda| !conda.unused_channels.is_empty())
+        {
+            context.warn(msg!("conda-channels-unused", channels = text::list(&conda.unused_channels)));
+        }
+    }
+
+    /// With no card here and none described, a CPU build may not be what the user is after.
+    fn consider_missing_gpu(&self) -> Result<()> {
+        let request = self.request;
+        if !request.target.cards.is_empty() || request.target.platform.os() == Os::Macos {
+            return Ok(());
+        }
+        let backend = request.backend();
+        if request.options.machine.require_gpu
+            && request.machine.system.other_device(backend.as_ref()).is_none()
+        {
+            return Err(Problem::failed(msg!("gpu-required")).hint(msg!("hint-describe")));
+        }
+        if backend.is_some() {
+            return Ok(());
+        }
+        let offered = slurm::gpus_on_offer();
+        if offered.is_empty() {
+            self.context.warn(msg!("no-gpu-so-cpu"));
+            return Ok(());
+        }
+        let problem = Problem::nothing_fits(msg!("login-node", gpus = text::list(offered)));
+        Err(problem.hint(msg!("hint-describe")).hint(msg!("remedy-cpu")))
+    }
+
+    /// In an env that is rebuilt for another Python, nothing installed can stay.
+    fn select(&self, wanted: &mut Request) -> Selection {
+        let selection = select_live(self.context, &self.request.sources, wanted);
+        let chosen = selection.choice.as_ref().zip(self.existing);
+        if chosen.is_none_or(|(choice, env)| env.python == Some(choice.python)) {
+            return selection;
+        }
+        wanted.installed.clear();
+        select_live(self.context, &self.request.sources, wanted)
+    }
+
+    /// For `--torch-from conda`. The build that is installed stays, if it fits and no upgrade is asked for.
+    fn select_from_conda(&self, wanted: &mut Request, channels: &[String]) -> Result<Selection> {
+        let installed = self.existing.map(|env| meta::packages(&env.root)).unwrap_or_default();
+        let kept = builds::select(wanted, &installed);
+        if kept.choice.is_some() && !wanted.upgrade {
+            return Ok(kept);
+        }
+        let conda = self.request.sources.conda(wanted.target.platform)?;
+        let _progress = self.context.progress(msg!("progress-conda-search"));
+        let glibc = self.request.options.machine.description.glibc;
+        let solve = Solve { channels: channels.to_vec(), glibc, ..Solve::default() };
+        let mut offered = Vec::new();
+        for name in builds::NAMES {
+            offered.extend(conda.search(name, &solve)?);
+        }
+        Ok(builds::select(wanted, &offered))
+    }
+
+    fn search(&self, wanted: &mut Request, attempt: &Attempt) -> Result<Findings> {
+        let (request, reach) = (self.request, self.request.sources.reach());
+        let must_ask = reach == Reach::Online && (attempt.asks_index || attempt.as_of.is_some());
+        if request.pylock.is_some() || wanted.project.is_torch_alone() && !must_ask {
+            return Ok(Findings::new(attempt.as_of.clone()));
+        }
+        let (select, resolver) = (|wanted: &mut Request| self.select(wanted), FromMetadata(&request.sources));
+        let mut progress = None;
+        Search::new(wanted, &select, &resolver, attempt.as_of.clone()).run(reach, &mut |choice| {
+            let progress = progress.get_or_insert_with(|| self.context.progress(msg!("progress-resolve")));
+            progress.update(&format!("torch {}, Python {}", choice.torch, choice.python));
+        })
+    }
+
+    fn plan(
+        &self,
+        choice: Choice,
+        wanted: &Request,
+        project: &Project,
+        findings: &Findings,
+        named: Option<Facts>,
+    ) -> Chosen {
+        let (request, build) = (self.request, &self.request.options.build);
+        let mut plan = plan::plan(&choice, project, &request.target);
+        if let Some(pylock) = &request.pylock {
+            pylock.tighten(&mut plan, &request.target);
+        }
+        plan.upgrade = build.upgrade;
+        match named {
+            Some(facts) => plan.interpreter.path = Some(facts.executable),
+            None => plan.interpreter.given.clone_from(&build.python),
+        }
+        plan.as_of.clone_from(&findings.as_of);
+        plan.notes.extend(findings.as_of.iter().map(|as_of| msg!("plan-as-of", date = as_of.date)));
+        plan.links.extend(triton_links(&choice, wanted));
+        let conda = request.placement.conda.as_ref().map(|conda| CondaRequest {
+            channels: conda.channels.clone(),
+            glibc: request.options.machine.description.glibc,
+            ..CondaRequest::new(project, &choice, &plan)
+        });
+        Chosen { choice, plan, conda }
+    }
+}
+
+/// Tells the decision as it is made. The inner problem is why there is no choice.
+pub(crate) fn decide(
+    context: &Context,
+    request: &SetupRequest,
+    attempt: &Attempt,
+    existing: Option<&EnvState>,
+) -> Result<(Decision, Result<Chosen>)> {
+    let chooser = Chooser { context, request, existing: existing.map(|state| &state.env) };
+    chooser.tell_inputs();
+    let (build, target, named) = (&request.options.build, &request.target, named_python(request)?);
+    let pythons = python_groups(request, named.as_ref(), existing);
+    let likely_python = pythons.iter().flatten().next().copied().unwrap_or(PythonVersion::new(12));
+    let catalog = match release_beyond_catalog(request, likely_python) {
+        Some(live) => Cow::Owned(Catalog::embedded().with_release(&live, target.platform)),
+        None => Cow::Borrowed(Catalog::embedded()),
+    };
+    let mut project = Cow::Borrowed(&request.project);
+    if !attempt.need_torch_to_build.is_empty() {
+        project.to_mut().found_to_need_torch.clone_from(&attempt.need_torch_to_build);
+    }
+    let limited;
+    let mut wanted = Request {
+        catalog: &catalog,
+        target,
+        project: &project,
+        torch: build.torch.clone(),
+        backend: build.backend.clone(),
+        pythons,
+        python_is_forced: build.python.is_some(),
+        sources: match &request.pylock {
+            Some(pylock) => pylock.sources(),
+            None => request.sources.of_torch(&project)?,
+        },
+        installed: existing.map(|state| keepable_family(request, state)).unwrap_or_default(),
+        upgrade: build.upgrade,
+    };
+
+    let (mut findings, mut rejected) = (Findings::new(attempt.as_of.clone()), Vec::new());
+    let from_conda = request.placement.conda.as_ref().filter(|conda| conda.torch_is_condas);
+    let choice = match (chooser.consider_missing_gpu(), from_conda) {
+        (Err(problem), _) => Err(problem),
+        (Ok(()), Some(conda)) => {
+            let selection = chooser.select_from_conda(&mut wanted, &conda.channels)?;
+            rejected = selection.rejected;
+            let hints = vec![msg!("conda-no-build-hint")];
+            selection.choice.ok_or_else(|| Problem { hints, ..select::explain(&wanted, &rejected) })
+        }
+        (Ok(()), None) => {
+            findings = chooser.search(&mut wanted, attempt)?;
+            context.warn_of(findings.warnings.clone());
+            limited = findings.added_to(&project);
+            wanted.project = &limited;
+            findings.narrow(&mut wanted.pythons);
+            let selection = chooser.select(&mut wanted);
+            rejected = selection.rejected;
+            selection.choice.ok_or_else(|| select::explain(&wanted, &rejected))
+        }
+    };
+
+    let chosen = choice.map(|choice| chooser.plan(choice, &wanted, &project, &findings, named));
+    let markers =
+        Markers::new(target.platform, chosen.as_ref().map_or(likely_python, |chosen| chosen.choice.python));
+    if let Ok(Chosen { choice, plan, .. }) = &chosen {
+        let notes = [plan.notes.clone(), findings.notes()].concat();
+        context.tell(Event::Chosen { request, choice, rejected: &rejected, notes: &notes });
+        context.warn_of([choice.notes.clone(), findings.other_cudas(&project, &markers, choice)].concat());
+    }
+    let decision = Decision {
+        machine: target.clone(),
+        project: ProjectJson {
+            files: project.files.clone(),
+            torch: project.torch_constraint(&markers),
+            chosen_because: project.chosen_because.clone(),
+            passed_over: project.passed_over.clone(),
+            hosts: project.hosts(),
+        },
+        choice: chosen.as_ref().ok().map(|chosen| chosen.choice.clone()),
+        rejected,
+        provisional: findings.provisional.is_some(),
+        as_of: findings.as_of.map(|as_of| as_of.date),
+    };
+    Ok((decision, chosen))
+}

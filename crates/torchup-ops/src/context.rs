@@ -1,0 +1,145 @@
+//! What every operation is given, and how it reports.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use torchup_core::check::Diagnosis;
+use torchup_core::cluster::Node;
+use torchup_core::machine::Machine;
+use torchup_core::message::Message;
+use torchup_core::msg;
+use torchup_core::problem::{Problem, Result};
+use torchup_core::proof::Proof;
+use torchup_core::select::{Choice, Rejection};
+use torchup_core::source_url::UrlVariables;
+use torchup_host::storage::{Storage, StorageOptions};
+
+use crate::cluster::NodeReport;
+use crate::imports::Imports;
+use crate::prove::Verification;
+use crate::request::SetupRequest;
+
+/// A part of a command's result, as soon as it is known.
+pub enum Event<'a> {
+    Inputs(&'a SetupRequest),
+    Chosen {
+        request: &'a SetupRequest,
+        choice: &'a Choice,
+        rejected: &'a [Rejection],
+        notes: &'a [Message],
+    },
+    NothingToDo {
+        env: &'a Path,
+        torch: &'a str,
+        proof: Option<&'a Proof>,
+    },
+    NothingToInstall {
+        env: &'a Path,
+    },
+    Installed {
+        env: &'a Path,
+        count: usize,
+    },
+    Built(&'a str),
+    Imported(&'a Imports),
+    Verified(&'a Verification),
+    /// The cards that are not NVIDIA's, on a machine where nothing could be proven.
+    OtherGpus(&'a Machine),
+    Node(&'a Node),
+    NodeProven(&'a NodeReport),
+    /// A line of srun's own.
+    SrunSaid(&'a str),
+    /// What `--fix` is about to mend.
+    Findings(&'a Diagnosis),
+    RepairPlan(&'a [Message]),
+    /// The codes of the findings that are gone.
+    Mended(&'a [&'static str]),
+    Diagnosis(&'a Diagnosis),
+}
+
+/// A long step. It ends when it is dropped.
+pub trait Progress: Sync {
+    /// What the step is doing now.
+    fn update(&self, news: &str);
+}
+
+/// Why a question did not get a yes.
+#[derive(Debug)]
+pub enum Refusal {
+    Declined,
+    /// There is nobody to ask.
+    Unanswered(Message),
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Declined => Self::failed(msg!("confirm-declined")),
+            Refusal::Unanswered(question) => Self::bad_input(question).hint(msg!("confirm-needs-yes")),
+        }
+    }
+}
+
+pub trait Notifier: Send + Sync {
+    fn tell(&self, event: Event);
+    fn warn(&self, message: Message);
+    /// News that is no part of the result.
+    fn note(&self, message: Message);
+    fn confirm(&self, question: Message) -> Result<(), Refusal>;
+    fn progress(&self, title: Message) -> Box<dyn Progress>;
+    /// From now on, the values of these variables are secrets.
+    fn conceal(&self, variables: &UrlVariables);
+}
+
+#[derive(Clone)]
+pub struct Context {
+    pub notifier: Arc<dyn Notifier>,
+    pub storage_options: StorageOptions,
+    pub offline: bool,
+    /// `--lang`, for the copies of torchup that run on other nodes.
+    pub language: Option<String>,
+}
+
+impl Context {
+    pub fn storage(&self) -> Result<Storage> {
+        Storage::resolve(&self.storage_options)
+    }
+
+    pub fn tell(&self, event: Event) {
+        self.notifier.tell(event);
+    }
+
+    pub fn warn(&self, message: Message) {
+        self.notifier.warn(message);
+    }
+
+    pub fn warn_of(&self, messages: impl IntoIterator<Item = Message>) {
+        messages.into_iter().for_each(|message| self.warn(message));
+    }
+
+    pub fn note(&self, message: Message) {
+        self.notifier.note(message);
+    }
+
+    pub fn confirm(&self, question: Message) -> Result<(), Refusal> {
+        self.notifier.confirm(question)
+    }
+
+    pub fn progress(&self, title: Message) -> Box<dyn Progress> {
+        self.notifier.progress(title)
+    }
+}
+
+/// How an operation ended. It can have a report and a problem at once.
+pub struct Outcome<T> {
+    pub report: Option<T>,
+    pub problem: Option<Problem>,
+    /// What the doctor makes of the problem.
+    pub diagnosis: Option<Diagnosis>,
+}
+
+impl<T> Outcome<T> {
+    pub fn new(report: T, problem: Option<Problem>) -> Self {
+        Self { report: Some(report), problem, diagnosis: None }
+    }
+}

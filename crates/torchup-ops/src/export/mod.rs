@@ -1,0 +1,326 @@
+//! Freeze: an env, or the plan for a described machine, as exact packages and their files.
+
+pub mod bundle;
+mod files;
+
+use torchup_core::catalog::{Catalog, FAMILY};
+use torchup_core::env::{Env, EnvKind};
+use torchup_core::export::lock::{self, Entry};
+use torchup_core::export::{CondaPart, Frozen, Needs, Origin, Package, Sources, public_url, unmet};
+use torchup_core::mirror::Sought;
+use torchup_core::problem::{Problem, Result};
+use torchup_core::project::{PackageSource, Place, Route, is_torch_index};
+use torchup_core::python::PythonVersion;
+use torchup_core::readiness::Readiness;
+use torchup_core::resolve::retry::Attempt;
+use torchup_core::resolve::{self, Query, Resolver, Terms};
+use torchup_core::select::Source;
+use torchup_core::version::{Variant, Version, without_label};
+use torchup_core::wheel::Wheel;
+use torchup_core::{conda, msg};
+use torchup_host::download::File;
+use torchup_host::driver::{self, Detail};
+use torchup_host::env::{self, packages, state, transaction};
+use torchup_host::export;
+use torchup_host::net::torch_index;
+use torchup_host::uv::resolver::Files;
+use torchup_host::{places, wheelhouse};
+
+use crate::Context;
+use crate::cards_here::{CudaCheck, readiness_now};
+use crate::choose::{self, Chosen};
+use crate::options::SetupOptions;
+use crate::request::{Purpose, SetupRequest, original};
+
+pub struct Export {
+    context: Context,
+    pub request: SetupRequest,
+    pub frozen: Frozen,
+    /// `None` where the packages were resolved for a described machine.
+    pub env: Option<Env>,
+    pub proven: bool,
+    /// The files, where resolving has already named them.
+    entries: Option<Vec<Entry>>,
+}
+
+fn as_url(location: &str) -> String {
+    wheelhouse::local_path(location).map_or_else(|| public_url(location), |path| places::file_url(&path))
+}
+
+/// Those of the options and the project. A mirror in the user's own settings is theirs alone.
+fn sources(request: &SetupRequest) -> Sources {
+    let given = &request.options.sources;
+    let mut sources = Sources {
+        no_index: given.no_index,
+        index: given.index_url.as_deref().map(public_url),
+        links: given.find_links.iter().map(|links| as_url(links)).collect(),
+        ..Sources::default()
+    };
+    for source in request.project.sources.iter().filter(|source| !is_torch_index(source.value.url().expose()))
+    {
+        match &source.value {
+            PackageSource::Index(url) => drop(sources.index.get_or_insert_with(|| public_url(url.expose()))),
+            PackageSource::ExtraIndex(url) | PackageSource::FirstIndex(url) => {
+                sources.extra_indexes.push(public_url(url.expose()));
+            }
+            PackageSource::Route(route) => {
+                sources
+                    .routes
+                    .push(Route { url: public_url(route.url.expose()).as_str().into(), ..route.clone() });
+            }
+            PackageSource::Links(links) => sources.links.push(as_url(links.expose())),
+        }
+    }
+    sources
+}
+
+/// What the project asks for, and the env does not have.
+fn lacking(held: &[Package], env: &Env, request: &SetupRequest) -> Option<String> {
+    let mut needs = unmet(held, request.own_project(), request.target.platform, env.python?);
+    // Which torch the env has was chosen, and `--torch` may have overruled the file.
+    needs.retain(|need| {
+        !FAMILY.contains(&need.name()) || held.iter().all(|package| package.name != need.name())
+    });
+    original::shown(needs)
+}
+
+/// The env that is meant, and whether it is what should be exported.
+fn gather(context: &Context, options: &SetupOptions) -> Result<(SetupRequest, Option<Chosen>)> {
+    let mut request = SetupRequest::gather(context, options.clone(), Purpose::Reading)?;
+    let build = &options.build;
+    let names_build =
+        build.torch.is_some() || build.python.is_some() || build.backend.is_some() || build.upgrade;
+    if options.machine.description.is_empty() && !names_build && options.project.with.is_empty() {
+        return Ok((request, None));
+    }
+    // An earlier export, or any tool's lock, pins another machine's build, so the file that it came from is read.
+    let project = &request.project;
+    let is_locked = project.files.first().is_some_and(|file| file.ends_with(lock::FILE_NAME));
+    let own = request.original.as_ref().and_then(|original| original.files.first());
+    if options.project.requirements.is_empty()
+        && let Some(original) = own.or(project.passed_over.first().filter(|_| is_locked))
+    {
+        let mut options = options.clone();
+        options.project.requirements.push(request.folder.join(original));
+        request = SetupRequest::gather(context, options, Purpose::Reading)?;
+    }
+    let existing = env::at(&request.placement.root).filter(|env| {
+        !request.is_foreign()
+            && options.machine.description.glibc.is_none()
+            && lacking(&export::installed(env, &request.folder), env, &request).is_none()
+    });
+    let attempt = Attempt { as_of: options.project.as_of.clone(), ..Attempt::default() };
+    let existing = existing.as_ref().map(state::read_records).transpose()?;
+    let chosen = choose::decide(context, &request, &attempt, existing.as_ref())?.1?;
+    let is_env = chosen.choice.source == Source::Installed && options.project.with.is_empty();
+    Ok((request, (!is_env).then_some(chosen)))
+}
+
+fn frozen(
+    request: &SetupRequest,
+    torch: &Version,
+    variant: Variant,
+    python: PythonVersion,
+    packages: Vec<Package>,
+) -> Frozen {
+    let target = &request.target;
+    Frozen {
+        name: conda::default_name(request.project.conda.as_ref(), places::file_name(&request.folder)),
+        torch: torch.clone(),
+        variant,
+        python,
+        platform: target.platform,
+        cards: target.cards.iter().map(|card| card.capability).collect(),
+        packages,
+        sources: sources(request),
+        conda: CondaPart::default(),
+    }
+}
+
+impl Export {
+    pub fn freeze(context: &Context, options: &SetupOptions) -> Result<Self> {
+        let mut export = match gather(context, options)? {
+            (request, Some(chosen)) => Self::of_plan(context, request, &chosen)?,
+            (request, None) => Self::of_env(context, request)?,
+        };
+        if !export.proven {
+            let unproven =
+                if export.env.is_some() { msg!("export-unproven") } else { msg!("export-planned") };
+            if options.machine.require_gpu {
+                return Err(Problem::failed(unproven));
+            }
+            context.warn(unproven);
+        }
+        export.name_torch_index()?;
+        Ok(export)
+    }
+
+    fn of_env(context: &Context, mut request: SetupRequest) -> Result<Self> {
+        let (root, path) = (&request.placement.root, places::for_display(&request.placement.root));
+        let refusal =
+            |message| Problem::failed(message).hint(msg!("hint-setup")).hint(msg!("export-describe-hint"));
+        let env = env::at(root).ok_or_else(|| refusal(msg!("export-no-env", path = path.display())))?;
+        if transaction::is_pending(root) {
+            return Err(refusal(msg!("env-change-pending", path = path.display())));
+        }
+        let torch = packages::family(&env).remove(FAMILY[0]);
+        let (version, variant, python) = (torch
+            .and_then(|torch| Some((torch.version, torch.variant?, env.python?))))
+        .ok_or_else(|| refusal(msg!("export-no-torch", path = path.display())))?;
+        let mut frozen =
+            frozen(&request, &version, variant, python, export::installed(&env, &request.folder));
+        env::url_variables::recall(&env.root, &mut request.project.variables)?;
+        frozen.recognise_variables(&mut request.project.variables);
+        context.notifier.conceal(&request.project.variables);
+        for package in &mut frozen.packages {
+            if package.needs == Needs::Compiler && request.project.built_against_torch.contains(&package.name)
+            {
+                package.needs = Needs::Torch;
+            }
+        }
+        if env.kind != EnvKind::Venv {
+            let channels = request
+                .placement
+                .conda
+                .iter()
+                .flat_map(|conda| &conda.channels)
+                .map(|channel| public_url(channel));
+            frozen.conda = export::conda_part(&env, &frozen.variant, channels.collect());
+        }
+        if let Some((file, needs)) =
+            request.own_project().files.first().zip(lacking(&frozen.packages, &env, &request))
+        {
+            context.warn(msg!("export-behind", file = file.display(), needs = needs));
+        }
+        let cards =
+            || CudaCheck::start().cards(&driver::observe(Detail::Usage), &request.options.machine.devices);
+        let proven = matches!(readiness_now(context, &env, None, cards)?, (_, Readiness::Ready(_)));
+        Ok(Self { context: context.clone(), request, frozen, env: Some(env), proven, entries: None })
+    }
+
+    fn of_plan(
+        context: &Context,
+        request: SetupRequest,
+        Chosen { choice, plan, .. }: &Chosen,
+    ) -> Result<Self> {
+        let (project, target) = (&request.project, &request.target);
+        let _progress = context.progress(msg!("progress-resolve"));
+        let resolver = Files { uv: request.sources.uv()?, interpreter: None };
+        let terms = Terms { platform: Some((target.platform, target.glibc)), ..Terms::default() };
+        let (lock, _) = resolve::solve(plan, terms, &request.sources.settings.routes, None, &resolver)?;
+        let mut entries: Vec<Entry> = lock.packages.into_iter().map(Entry::from).collect();
+        let mut packages: Vec<Package> = entries.iter().map(Entry::package).collect();
+        // What is built after torch cannot be read without it, so its own dependencies stay unknown.
+        for build in lock.deferred.iter().filter(|build| build.name.is_some()) {
+            let constraints = lock.query.constraints.clone();
+            let alone =
+                Query { constraints, ..Query::new([build.line.clone()], lock.query.terms.clone()).alone() };
+            for entry in resolver.resolve(&alone, choice.python)?.into_iter().map(Entry::from) {
+                let package = entry.package();
+                let needs = if package.needs == Needs::Nothing { Needs::Nothing } else { Needs::Torch };
+                packages.push(Package { needs, ..package });
+                entries.push(entry);
+            }
+            context.warn(msg!("export-dependencies-unknown", name = build.shown));
+        }
+        for tree in project.trees.iter().map(|tree| &tree.value).filter(|tree| !tree.optional) {
+            let origin = match &tree.place {
+                Place::Path(path) => Origin::Folder {
+                    path: export::portable_path(path, &request.folder),
+                    editable: tree.editable,
+                },
+                Place::Url(url) => Origin::Archive { url: public_url(url.expose()), sha256: None },
+            };
+            let needs = if tree.needs_torch || tree.needs_nvcc { Needs::Torch } else { Needs::Compiler };
+            packages.push(Package { name: String::new(), version: None, origin, needs });
+        }
+        let torch = choice.family[0].version.as_ref().unwrap_or(&choice.torch);
+        let frozen = frozen(&request, torch, choice.variant.clone(), choice.python, packages);
+        Ok(Self {
+            context: context.clone(),
+            request,
+            frozen,
+            env: None,
+            proven: false,
+            entries: Some(entries),
+        })
+    }
+
+    /// The family's wheels on the PyTorch index, by name.
+    fn family_on(&self, index: &str) -> Result<Vec<Wheel>> {
+        let Frozen { variant, python, platform, packages, .. } = &self.frozen;
+        let family = packages.iter().filter(|package| package.is_family());
+        let sought = Sought {
+            variant: variant.clone(),
+            python: *python,
+            platform: *platform,
+            packages: family
+                .filter_map(|package| Some((package.name.clone(), package.version.clone()?)))
+                .collect(),
+        };
+        let mut wheels = self.request.sources.list_torch(index, &sought).map_err(|(url, reason)| {
+            Problem::failed(msg!("links-unreachable", url = url, reason = reason))
+                .hint(msg!("export-sources-hint"))
+        })?;
+        let is_held = |wheel: &Wheel| {
+            packages
+                .iter()
+                .any(|held| held.name == wheel.name && held.version.as_ref() == Some(&wheel.version))
+        };
+        wheels.retain(|wheel| is_held(wheel) && wheel.fits_python(*python) && wheel.fits_platform(*platform));
+        Ok(wheels)
+    }
+
+    fn name_torch_index(&mut self) -> Result<()> {
+        let (frozen, request) = (&self.frozen, &self.request);
+        let build =
+            Catalog::embedded().build(&without_label(&frozen.torch), &frozen.variant, frozen.platform);
+        let is_pypis = !frozen.torch.is_local() && (build.on_pypi || !build.confidence.is_certain());
+        let in_links = |links: &String| {
+            let wheels = wheelhouse::list(links, &request.sources.network).unwrap_or_default();
+            wheels.iter().any(|wheel| wheel.name == FAMILY[0] && wheel.version == frozen.torch)
+        };
+        let is_direct = frozen
+            .packages
+            .iter()
+            .any(|package| package.name == FAMILY[0] && package.origin != Origin::Index);
+        if is_pypis || is_direct || self.is_torch_from_conda() || frozen.sources.links.iter().any(in_links) {
+            return Ok(());
+        }
+        let Some(index) = request.sources.torch_index.clone() else {
+            if frozen.sources.index.is_none() {
+                self.context.warn(msg!("export-no-torch-index", build = frozen.build_name()));
+            }
+            return Ok(());
+        };
+        // A wheel with no label, or a mirror with no page for each package, can only be named by its URL.
+        let has_pages = || {
+            request
+                .sources
+                .network
+                .client
+                .page(&format!("{index}/{}/torch/", frozen.variant))
+                .map_or(true, |page| page.is_some())
+        };
+        if !request.sources.settings.offline
+            && (!frozen.torch.is_local() || index != torch_index::DEFAULT && !has_pages())
+        {
+            for wheel in self.family_on(&index)? {
+                let (url, sha256) = (
+                    wheel.location.split('#').next().unwrap_or_default(),
+                    File::new(&wheel.location, None, None).sha256,
+                );
+                for package in self.frozen.packages.iter_mut().filter(|package| package.name == wheel.name) {
+                    package.origin = Origin::Archive { url: public_url(url), sha256: sha256.clone() };
+                }
+            }
+        } else {
+            self.frozen.sources.torch_index = Some(public_url(&index));
+        }
+        Ok(())
+    }
+
+    pub fn is_torch_from_conda(&self) -> bool {
+        self.frozen.conda.supplied.iter().any(|name| name == FAMILY[0])
+    }
+}

@@ -1,0 +1,96 @@
+//! What the user asks of an env, as plain values.
+
+use std::path::{Path, PathBuf};
+
+use torchup_core::python::PythonVersion;
+use torchup_core::requirement::Requirement;
+use torchup_core::target::Description;
+use torchup_core::version::{Variant, VersionSpecifiers};
+
+/// All that decides what is installed: `plan`, `setup` and `export` take the same.
+#[derive(Debug, Clone, Default)]
+pub struct SetupOptions {
+    pub project: ProjectOptions,
+    pub build: BuildOptions,
+    pub machine: MachineOptions,
+    pub sources: SourceOptions,
+    pub conda: CondaOptions,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ProjectOptions {
+    pub dir: Option<PathBuf>,
+    pub requirements: Vec<PathBuf>,
+    pub with: Vec<Requirement>,
+    pub extras: Vec<String>,
+    pub groups: Vec<String>,
+    pub as_of: Option<String>,
+}
+
+impl ProjectOptions {
+    pub fn folder(&self) -> &Path {
+        self.dir.as_deref().unwrap_or(Path::new("."))
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct BuildOptions {
+    pub env: Option<PathBuf>,
+    /// A version, a path or a command's name.
+    pub python: Option<String>,
+    pub torch: Option<VersionSpecifiers>,
+    /// `None` leaves it to the cards.
+    pub backend: Option<Variant>,
+    pub upgrade: bool,
+}
+
+impl BuildOptions {
+    /// `--python`, where it names a program and no version.
+    pub fn python_program(&self) -> Option<&str> {
+        self.python.as_deref().filter(|text| text.parse::<PythonVersion>().is_err())
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct MachineOptions {
+    pub description: Description,
+    pub devices: Vec<String>,
+    pub require_gpu: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct SourceOptions {
+    /// A URL, or `none`.
+    pub torch_index: Option<String>,
+    pub index_url: Option<String>,
+    pub no_index: bool,
+    pub find_links: Vec<String>,
+    pub mirrors: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TorchFrom {
+    Wheels,
+    Conda,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct CondaOptions {
+    pub conda: bool,
+    pub venv: bool,
+    pub name: Option<String>,
+    pub prefix: Option<PathBuf>,
+    pub torch_from: Option<TorchFrom>,
+    pub allowed_channels: Vec<String>,
+}
+
+impl CondaOptions {
+    /// No venv can honour these.
+    pub fn rule_out_venv(&self) -> bool {
+        self.name.is_some() || self.prefix.is_some() || self.torch_from == Some(TorchFrom::Conda)
+    }
+
+    pub fn ask_for_conda(&self) -> bool {
+        self.conda || self.rule_out_venv()
+    }
+}

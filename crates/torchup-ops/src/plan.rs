@@ -1,0 +1,80 @@
+//! `plan`: what `setup` would change, and why.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use torchup_core::changes::{Reason, Step, changes};
+use torchup_core::cluster::SrunOptions;
+use torchup_core::lock::Lock;
+use torchup_core::plan::Plan;
+use torchup_core::problem::Result;
+use torchup_core::resolve::retry::Attempt;
+use torchup_host::env::{self, state};
+
+use crate::choose::{self, Decision};
+use crate::options::SetupOptions;
+use crate::request::{Purpose, locked};
+use crate::{Context, Outcome, cluster};
+
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Action {
+    Relocate,
+    MakeEnv,
+    RestoreScripts,
+    Conda,
+    Install,
+    Build,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Change {
+    action: Action,
+    package: Option<String>,
+    reason: Reason,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Report {
+    #[serde(flatten)]
+    pub decision: Decision,
+    /// For the packages that the project names, and not for those that they need.
+    pub changes: Vec<Change>,
+    #[serde(skip)]
+    pub plan: Option<Plan>,
+}
+
+fn change((step, reason): (Step, Reason)) -> Option<Change> {
+    let (action, package) = match step {
+        Step::Relocate { .. } => (Action::Relocate, None),
+        Step::MakeVenv => (Action::MakeEnv, None),
+        Step::RestoreScripts => (Action::RestoreScripts, None),
+        Step::InstallConda(_) | Step::ReinstallConda(_) | Step::RemoveConda(_) => (Action::Conda, None),
+        Step::Install(package) => (Action::Install, Some(package.name)),
+        Step::Build(build) => (Action::Build, Some(build.shown)),
+        Step::RetireEnv | Step::Remove(_) | Step::Constrain | Step::InstallToolkit(_) => return None,
+    };
+    Some(Change { action, package, reason })
+}
+
+pub fn plan(
+    context: &Context,
+    options: SetupOptions,
+    slurm: Option<&SrunOptions>,
+) -> Result<Outcome<Report>> {
+    let options = cluster::with_nodes_described(context, options, slurm)?;
+    let request = locked::consult_sources(context, locked::gather(context, options, Purpose::Reading)?);
+    // `setup` learns that the index lacks a torch by trying it, which a plan cannot.
+    let attempt =
+        Attempt { as_of: request.options.project.as_of.clone(), asks_index: true, ..Attempt::default() };
+    let existing = env::at(&request.placement.root).filter(|_| !request.is_foreign());
+    let existing = existing.as_ref().map(state::read_records).transpose()?;
+    let (decision, chosen) = choose::decide(context, &request, &attempt, existing.as_ref())?;
+    Ok(match chosen {
+        Ok(chosen) => {
+            let outline = Lock::outline(&chosen.plan, chosen.conda, existing.as_ref());
+            let changes = changes(&outline, existing.as_ref()).into_iter().filter_map(change).collect();
+            Outcome::new(Report { decision, changes, plan: Some(chosen.plan) }, None)
+        }
+        Err(problem) => Outcome::new(Report { decision, changes: Vec::new(), plan: None }, Some(problem)),
+    })
+}

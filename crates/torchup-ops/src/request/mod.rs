@@ -1,0 +1,158 @@
+//! Observe: what is asked for, of which machine, from which sources. Once gathered, it does not change.
+
+mod digest;
+pub(crate) mod locked;
+pub(crate) mod original;
+
+use std::path::PathBuf;
+
+use torchup_core::catalog::Catalog;
+use torchup_core::export::lock::PyLock;
+use torchup_core::machine::{Machine, Nvidia, Platform};
+use torchup_core::problem::{Problem, Result};
+use torchup_core::project::{Located, Options, Origin, PackageSource, Project};
+use torchup_core::target::Target;
+use torchup_core::version::Variant;
+use torchup_core::{msg, text};
+use torchup_host::driver::{Detail, Observation};
+use torchup_host::env::{self, packages};
+use torchup_host::{places, project, system};
+
+use crate::Context;
+use crate::options::SetupOptions;
+use crate::placement::Placement;
+use crate::sources::Sources;
+
+pub struct SetupRequest {
+    pub options: SetupOptions,
+    pub folder: PathBuf,
+    pub project: Project,
+    /// The user's own file, where `project` was read from an export of it.
+    pub original: Option<Project>,
+    /// The lock that `export` wrote, where the env is to be exactly that.
+    pub pylock: Option<PyLock>,
+    pub machine: Machine,
+    pub target: Target,
+    pub placement: Placement,
+    pub sources: Sources,
+    /// Those that the project's files name, whatever the options make of them.
+    named_sources: Vec<PackageSource>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Nothing is written or installed to find the env.
+    Reading,
+    Changing,
+}
+
+fn read_options(options: &SetupOptions) -> Options {
+    Options {
+        files: options.project.requirements.clone(),
+        extras: options.project.extras.clone(),
+        groups: options.project.groups.clone(),
+        upgrade: options.build.upgrade,
+        prefer_conda: options.conda.conda,
+        os: options.machine.description.platform.or_else(system::platform).map(Platform::os),
+    }
+}
+
+fn target(context: &Context, options: &SetupOptions, machine: &Machine) -> Result<Target> {
+    let (description, catalog) = (&options.machine.description, Catalog::embedded());
+    let needs_no_driver = options.build.backend.as_ref().is_some_and(|backend| backend.cuda().is_none())
+        || !description.needs_driver();
+    let (target, notes) = if needs_no_driver && machine.nvidia() == Nvidia::DriverFailed {
+        Target::new(&machine.without_nvidia(), description, &[], catalog)
+    } else {
+        Target::new(machine, description, &options.machine.devices, catalog)
+    }?;
+    context.warn_of(notes);
+    Ok(target)
+}
+
+/// For a venv: the conda file's packages become wheels, where there are such.
+fn translate_for_venv(project: &mut Project) {
+    let dropped = project.translate_conda();
+    if !dropped.is_empty() {
+        let specs = text::list(dropped.iter().map(|spec| &spec.value));
+        project.notes.push(msg!("conda-dropped-for-venv", specs = specs));
+    }
+}
+
+impl SetupRequest {
+    pub(crate) fn gather(context: &Context, options: SetupOptions, purpose: Purpose) -> Result<Self> {
+        // The driver is the slow part, so the files are read while it answers.
+        let observation = match purpose {
+            _ if !options.machine.description.needs_driver() => Observation::without_driver(),
+            Purpose::Reading => Observation::start(Detail::Identity),
+            Purpose::Changing => Observation::start(Detail::Usage),
+        };
+        let folder = places::absolute(options.project.folder());
+        let mut project = project::read(options.project.folder(), read_options(&options))?;
+        let added = options.project.with.iter().cloned();
+        project.requirements.extend(added.map(|value| Located { value, origin: Origin::Option("--with") }));
+        let original = original::behind(&project, &folder, &read_options(&options));
+        if let Some(original) = &original {
+            project.complete_from(original);
+        }
+        context.notifier.conceal(&project.variables);
+        let mut placement = Placement::new(&options, &project, &folder, context.offline)?;
+        let named_sources = project.sources.iter().map(|source| source.value.clone()).collect();
+        let sources = Sources::new(context, &options.sources, &placement.root, &mut project)?;
+
+        let machine = observation.finish();
+        let target = target(context, &options, &machine)?;
+        if purpose == Purpose::Changing {
+            if Some(target.platform) != machine.system.platform {
+                let problem = Problem::bad_input(msg!("setup-foreign-platform", platform = target.platform));
+                return Err(problem.hint(msg!("setup-foreign-platform-hint")));
+            }
+            placement = placement.settled(context, &options, &sources, target.platform, &folder)?;
+        }
+        if placement.conda.is_none() {
+            translate_for_venv(&mut project);
+        }
+        Ok(Self {
+            options,
+            folder,
+            project,
+            original,
+            pylock: None,
+            machine,
+            target,
+            placement,
+            sources,
+            named_sources,
+        })
+    }
+
+    /// The project as the user wrote it.
+    pub fn own_project(&self) -> &Project {
+        self.original.as_ref().unwrap_or(&self.project)
+    }
+
+    /// Every address that the user has given, with its credentials.
+    pub fn known_urls(&self) -> Vec<String> {
+        let of_project =
+            self.own_project().urls().chain(self.project.urls()).map(|url| url.expose().to_owned());
+        of_project.chain(self.sources.settings.addresses()).chain(self.sources.torch_index.clone()).collect()
+    }
+
+    /// An env for the target could not run here.
+    pub fn is_foreign(&self) -> bool {
+        Some(self.target.platform) != self.machine.system.platform
+    }
+
+    pub fn is_from_bundle(&self) -> bool {
+        self.pylock.as_ref().is_some_and(locked::is_bundle)
+    }
+
+    /// `--torch-backend`. With no NVIDIA card, an env's ROCm or XPU build stays one, and so stands for it.
+    pub fn backend(&self) -> Option<Variant> {
+        if self.options.build.backend.is_some() || !self.target.cards.is_empty() {
+            return self.options.build.backend.clone();
+        }
+        let installed = packages::torch_variant(&env::at(&self.placement.root)?);
+        installed.filter(|variant| matches!(variant, Variant::Rocm(_) | Variant::Xpu))
+    }
+}

@@ -13,8 +13,8 @@ use torchup_host::env::{self, packages};
 use torchup_host::lease::{self, Grant, Order, Wait};
 use torchup_host::{places, system};
 
-use crate::options::parsed;
-use crate::ui;
+use crate::args::options::parsed;
+use crate::render;
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     amounts::duration(text).map_err(|message| message.to_string())
@@ -84,12 +84,12 @@ pub fn acquire(order: &Order, machine: Machine) -> Result<Grant> {
     let mut last_ahead = None;
     let grant = lease::acquire(order, machine, |shortfall, ahead| {
         if last_ahead != Some(ahead) {
-            ui::note(msg!("pick-waiting", count = shortfall.wanted, ahead = ahead));
+            render::note(msg!("pick-waiting", count = shortfall.wanted, ahead = ahead));
         }
         if last_ahead.replace(ahead).is_none() {
-            shortfall.held.iter().for_each(|line| ui::note(format_args!("  {line}")));
+            shortfall.held.iter().for_each(|line| render::note(format_args!("  {line}")));
         }
     })?;
-    grant.warnings.iter().cloned().for_each(ui::warn);
+    grant.warnings.iter().cloned().for_each(render::warn);
     Ok(grant)
 }

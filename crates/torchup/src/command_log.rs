@@ -7,7 +7,7 @@ use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 
-use crate::ui;
+use crate::render;
 
 pub fn start() {
     let _ = tracing::subscriber::set_global_default(CommandLog);
@@ -44,7 +44,7 @@ impl Subscriber for CommandLog {
         let mut fields = Fields::default();
         event.record(&mut fields);
         let pid = fields.pid.map_or_else(|| "-".to_owned(), |pid| pid.to_string());
-        ui::note(ui::styled(ui::DIM, format_args!("[{pid}] {}", fields.message)));
+        render::note(render::styled(render::DIM, format_args!("[{pid}] {}", fields.message)));
     }
 
     // No span is enabled, so these are never called.

@@ -1,18 +1,15 @@
 //! torchup: gets PyTorch running on a GPU, and proves it.
 
+mod args;
 mod cards;
-mod cli;
 mod command_log;
 mod commands;
-mod help;
 #[cfg(test)]
 mod manual;
 mod measure;
 mod messages;
-mod options;
+mod render;
 mod sharing;
-mod ui;
-mod usage;
 mod watch;
 
 use std::ffi::OsString;
@@ -34,8 +31,8 @@ fn main() -> ExitCode {
     if let Some(worked) = torchup_host::slurm::step::serve_hidden(&arguments) {
         return ExitCode::from(u8::from(!worked));
     }
-    let exit = cli::parse(&arguments)
-        .map_or_else(|exit| exit, |cli| cli.run().unwrap_or_else(|problem| ui::fail(&problem)));
+    let exit = args::parse(&arguments)
+        .map_or_else(|exit| exit, |cli| cli.run().unwrap_or_else(|problem| render::fail(&problem)));
     torchup_host::process::start_no_more();
-    ExitCode::from(ui::last_word(exit).code())
+    ExitCode::from(render::last_word(exit).code())
 }

@@ -9,10 +9,10 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use torchup_core::text;
 
-use crate::cli::Cli;
+use crate::args::Cli;
+use crate::args::help;
 use crate::commands::*;
-use crate::help;
-use crate::ui::Envelope;
+use crate::render::Envelope;
 
 fn schema<T: JsonSchema>() -> String {
     let generator = SchemaSettings::draft2020_12().for_serialize().into_generator();

@@ -8,7 +8,7 @@ use torchup_core::message::{self, Message};
 use torchup_core::text;
 use torchup_host::system;
 
-use crate::ui::safe;
+use crate::render::safe;
 
 pub const LANGUAGES: [&str; 2] = ["en", "zh-CN"];
 const SOURCES: [&str; 2] =

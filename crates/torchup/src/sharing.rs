@@ -11,7 +11,7 @@ use torchup_core::msg;
 use torchup_core::text::{self, MIB, printable};
 use torchup_host::lease::{self, leftovers};
 
-use crate::ui::{self, table};
+use crate::render::{self, table};
 
 #[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Sharing {
@@ -110,18 +110,18 @@ impl Sharing {
 
     pub fn show(&self) {
         if let Some((header, rows)) = self.rows().split_first() {
-            ui::out("");
+            render::out("");
             table::print(header, rows);
         }
         if self.leftovers.is_empty() {
             return;
         }
-        ui::out("");
-        ui::out(ui::styled(ui::CAUTION, msg!("leftover-heading")));
+        render::out("");
+        render::out(render::styled(render::CAUTION, msg!("leftover-heading")));
         for leftover in &self.leftovers {
             let memory =
                 leftover.gpu_memory_usage.map_or_else(|| "?".to_owned(), |mib| text::size(mib * MIB));
-            ui::out(format_args!(
+            render::out(format_args!(
                 "  {}",
                 msg!(
                     "leftover-line",
@@ -140,7 +140,7 @@ impl Sharing {
         // A stopped process acts on the signal only when it runs again.
         let wake =
             Some(pids(true)).filter(|pids| !pids.is_empty()).map(|pids| format!("; kill -CONT {pids}"));
-        ui::out(format_args!(
+        render::out(format_args!(
             "  {}",
             msg!("leftover-hint", command = format!("kill {}{}", pids(false), wake.unwrap_or_default()))
         ));

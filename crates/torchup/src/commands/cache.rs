@@ -10,8 +10,8 @@ use torchup_core::{msg, text};
 use torchup_host::cache::{self, Cache};
 use torchup_host::disk;
 
-use crate::options::Global;
-use crate::ui::{self, Progress};
+use crate::args::options::Global;
+use crate::render::{self, Progress};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -79,7 +79,10 @@ fn show_sizes(entries: &[Entry]) {
         msg!("cache-head-shared"),
         msg!("cache-head-folder"),
     ];
-    ui::table::print(&header.map(|title| title.to_string()), &entries.iter().map(row).collect::<Vec<_>>());
+    render::table::print(
+        &header.map(|title| title.to_string()),
+        &entries.iter().map(row).collect::<Vec<_>>(),
+    );
 }
 
 fn reason_to_keep(cache: &Cache, dependants: &[PathBuf]) -> Option<Message> {
@@ -118,9 +121,9 @@ fn clean(caches: &[Cache], entries: &mut [Entry], dry_run: bool) -> Option<Probl
         entry.freed_bytes = Some(freed);
         let (path, size) = (entry.path.display(), text::size(freed));
         match &entry.kept_because {
-            Some(reason) => ui::row(entry.tool, msg!("cache-kept", path = path, reason = reason)),
-            None if dry_run => ui::row(entry.tool, msg!("cache-would-free", size = size, path = path)),
-            None => ui::row(entry.tool, msg!("cache-freed", size = size, path = path)),
+            Some(reason) => render::row(entry.tool, msg!("cache-kept", path = path, reason = reason)),
+            None if dry_run => render::row(entry.tool, msg!("cache-would-free", size = size, path = path)),
+            None => render::row(entry.tool, msg!("cache-freed", size = size, path = path)),
         }
     }
     problem
@@ -131,7 +134,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     let mut entries: Vec<Entry> = caches.iter().map(Entry::new).collect();
     let mut problem = None;
     match args.action {
-        Action::Dir => entries.iter().for_each(|entry| ui::out(entry.path.display())),
+        Action::Dir => entries.iter().for_each(|entry| render::out(entry.path.display())),
         Action::Size => {
             for entry in &mut entries {
                 entry.measure();
@@ -140,5 +143,5 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         }
         Action::Clean { dry_run } => problem = clean(&caches, &mut entries, dry_run),
     }
-    Ok(ui::finish(&Report { caches: entries }, problem.as_ref()))
+    Ok(render::finish(&Report { caches: entries }, problem.as_ref()))
 }

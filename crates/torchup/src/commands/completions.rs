@@ -7,7 +7,8 @@ use serde::Serialize;
 use torchup_core::problem::Exit;
 use torchup_core::shell::powershell_in_ascii;
 
-use crate::{cli, help, ui};
+use crate::args::{self, help};
+use crate::render;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -22,11 +23,11 @@ pub struct Report {
 
 pub fn run(args: &Args) -> Exit {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut help::describe(cli::Cli::command()), "torchup", &mut script);
+    clap_complete::generate(args.shell, &mut help::describe(args::Cli::command()), "torchup", &mut script);
     let script = String::from_utf8_lossy(&script).into_owned();
     let report = Report {
         script: if args.shell == Shell::PowerShell { powershell_in_ascii(&script) } else { script },
     };
-    ui::document(&format!("{}\n", report.script.trim_end()));
-    ui::finish(&report, None)
+    render::document(&format!("{}\n", report.script.trim_end()));
+    render::finish(&report, None)
 }

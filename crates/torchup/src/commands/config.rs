@@ -11,7 +11,7 @@ use torchup_core::problem::{Exit, Problem, Result};
 use torchup_host::config::{self, Origin};
 use torchup_host::places;
 
-use crate::ui;
+use crate::render;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -49,7 +49,7 @@ fn setting(key: &'static Key) -> Result<Setting> {
 
 fn list() -> Result<Vec<Setting>> {
     for name in config::read()?.unknown_keys() {
-        ui::warn(msg!("config-key-unknown", key = name));
+        render::warn(msg!("config-key-unknown", key = name));
     }
     let settings: Vec<Setting> = KEYS.iter().map(setting).collect::<Result<_>>()?;
     let row = |(key, setting): (&Key, &Setting)| {
@@ -59,13 +59,13 @@ fn list() -> Result<Vec<Setting>> {
             (None, _) => "-".to_owned(),
         };
         let meaning = Message::keyed(format!("config-key-{}", key.name));
-        vec![key.name.to_owned(), value, ui::styled(ui::DIM, meaning)]
+        vec![key.name.to_owned(), value, render::styled(render::DIM, meaning)]
     };
     let header = [msg!("config-head-key"), msg!("config-head-value"), msg!("config-head-meaning")];
     let rows: Vec<_> = KEYS.iter().zip(&settings).map(row).collect();
-    ui::table::print(&header.map(|title| title.to_string()), &rows);
+    render::table::print(&header.map(|title| title.to_string()), &rows);
     if let Some(path) = config::path() {
-        ui::note(msg!("config-file", path = path.display()));
+        render::note(msg!("config-file", path = path.display()));
     }
     Ok(settings)
 }
@@ -91,12 +91,12 @@ fn save(key: &'static Key, value: Option<&Value>) -> Result<Setting> {
         None => drop(document.unset(key)),
     })?;
     let path = config::path().unwrap_or_default();
-    ui::note(match value {
+    render::note(match value {
         Some(value) => msg!("config-saved", key = key.name, value = value, path = path.display()),
         None => msg!("config-removed", key = key.name, path = path.display()),
     });
     if places::variable(&key.variable()).is_some() {
-        ui::warn(msg!("config-overruled", variable = key.variable()));
+        render::warn(msg!("config-overruled", variable = key.variable()));
     }
     setting(key)
 }
@@ -108,7 +108,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         Some(Action::Get { key }) => {
             let found = setting(Key::named(key)?)?;
             match &found.value {
-                Some(value) => ui::out(value),
+                Some(value) => render::out(value),
                 None => problem = Some(Problem::failed(msg!("config-not-set", key = found.key))),
             }
             vec![found]
@@ -119,7 +119,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         }
         Some(Action::Unset { key }) => vec![save(Key::named(key)?, None)?],
     };
-    Ok(ui::finish(&Report { file: config::path(), settings }, problem.as_ref()))
+    Ok(render::finish(&Report { file: config::path(), settings }, problem.as_ref()))
 }
 
 #[cfg(test)]

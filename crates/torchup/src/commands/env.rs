@@ -19,8 +19,8 @@ use torchup_host::env::{self, packages, removal};
 use torchup_host::process::table;
 use torchup_host::{disk, places};
 
-use crate::options::Global;
-use crate::ui::{self, Progress};
+use crate::args::options::Global;
+use crate::render::{self, Progress};
 use torchup_ops::cards_here::{CudaCheck, readiness_now};
 use torchup_ops::placement::has_conda_torch;
 use torchup_ops::{Context, record_or_warning};
@@ -138,9 +138,9 @@ fn show(envs: &[Listed]) {
     let dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
     let row = |env: &Listed| {
         let style = match env.fit {
-            Fit::Proven | Fit::Fits => ui::GOOD,
-            Fit::NoKernels | Fit::DriverTooOld | Fit::CpuBuild => ui::BAD,
-            _ => ui::DIM,
+            Fit::Proven | Fit::Fits => render::GOOD,
+            Fit::NoKernels | Fit::DriverTooOld | Fit::CpuBuild => render::BAD,
+            _ => render::DIM,
         };
         vec![
             text::printable(&places::for_display(&env.path).to_string_lossy())
@@ -150,15 +150,15 @@ fn show(envs: &[Listed]) {
             dash(env.torch.clone()),
             dash(env.cuda.map(|cuda| cuda.to_string())),
             dash(env.bytes.map(text::size)),
-            ui::styled(style, env.fit.message()),
+            render::styled(style, env.fit.message()),
         ]
     };
     let (env, kind, size, fit) =
         (msg!("env-column-env"), msg!("env-column-kind"), msg!("env-column-size"), msg!("env-column-fit"));
     let header =
         [&env as &dyn ToString, &kind, &"Python", &"torch", &"CUDA", &size, &fit].map(ToString::to_string);
-    ui::table::print(&header, &envs.iter().map(row).collect::<Vec<_>>());
-    ui::out(ui::styled(ui::DIM, msg!("env-list-legend")));
+    render::table::print(&header, &envs.iter().map(row).collect::<Vec<_>>());
+    render::out(render::styled(render::DIM, msg!("env-list-legend")));
 }
 
 fn list(context: &Context, with_size: bool) -> Report {
@@ -172,7 +172,7 @@ fn list(context: &Context, with_size: bool) -> Report {
     });
     let machine = observation.finish();
     let target = Target::new(&machine, &Description::default(), &[], Catalog::embedded())
-        .map_err(|problem| ui::warn(problem.message))
+        .map_err(|problem| render::warn(problem.message))
         .map(|(target, _)| target)
         .ok();
     let cards = std::cell::LazyCell::new(|| CudaCheck::start().cards(&machine, &[]));
@@ -195,7 +195,7 @@ fn list(context: &Context, with_size: bool) -> Report {
     };
     let envs: Vec<Listed> = found.iter().zip(sizes).map(listed).collect();
     if envs.is_empty() {
-        ui::out(msg!("env-list-empty"));
+        render::out(msg!("env-list-empty"));
     } else {
         show(&envs);
     }
@@ -230,12 +230,12 @@ fn remove(name: Option<&Path>, force: bool) -> Result<Report> {
         let problem = Problem::failed(msg!("env-remove-is-base", path = path, envs = envs));
         return Err(problem.hint(msg!("env-remove-force-hint")));
     }
-    ui::confirm(msg!("confirm-env-remove", path = path))?;
-    let lock = EnvLock::acquire(&env.root, || ui::note(msg!("env-waiting", path = path)))?;
+    render::confirm(msg!("confirm-env-remove", path = path))?;
+    let lock = EnvLock::acquire(&env.root, || render::note(msg!("env-waiting", path = path)))?;
     let kept = removal::remove(&env, lock)?;
-    ui::out(msg!("env-removed", path = path));
+    render::out(msg!("env-removed", path = path));
     if !kept.is_empty() {
-        ui::warn(msg!("env-remove-kept", paths = text::list(kept.iter().map(|path| path.display()))));
+        render::warn(msg!("env-remove-kept", paths = text::list(kept.iter().map(|path| path.display()))));
     }
     Ok(Report::Remove { removed: env.root.clone(), kept })
 }
@@ -245,5 +245,5 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         Action::List { no_size } => list(&global.context(), !no_size),
         Action::Remove { target, force } => remove(target.as_deref(), *force)?,
     };
-    Ok(ui::finish(&report, None))
+    Ok(render::finish(&report, None))
 }

@@ -10,8 +10,8 @@ use torchup_core::problem::{Exit, Problem, Result};
 use torchup_host::driver::{self, Detail};
 use torchup_host::env::{self, packages};
 
-use crate::options::Global;
-use crate::ui;
+use crate::args::options::Global;
+use crate::render;
 
 const SHOWN_CAUSES: usize = 3;
 const SHOWN_QUOTES: usize = 3;
@@ -60,7 +60,10 @@ fn unreadable(name: &Path, error: &std::io::Error) -> Problem {
 fn read(file: Option<&Path>) -> Result<Sightings> {
     let Some(file) = file.filter(|file| *file != Path::new("-")) else {
         if std::io::stdin().is_terminal() {
-            ui::note(msg!("explain-paste", keys = if cfg!(windows) { "Ctrl-Z, Enter" } else { "Ctrl-D" }));
+            render::note(msg!(
+                "explain-paste",
+                keys = if cfg!(windows) { "Ctrl-Z, Enter" } else { "Ctrl-D" }
+            ));
         }
         return scan(std::io::stdin().lock(), Path::new("-"));
     };
@@ -87,26 +90,35 @@ fn with_this_machine(sightings: &Sightings, name: Option<&Path>) -> Result<Expla
 
 fn show(cause: &Cause, quoted: &mut Vec<u64>) {
     let (style, label) = match cause.likelihood {
-        Likelihood::Likely => (ui::BAD, msg!("explain-likely")),
-        Likelihood::Possible => (ui::CAUTION, msg!("explain-possible")),
+        Likelihood::Likely => (render::BAD, msg!("explain-likely")),
+        Likelihood::Possible => (render::CAUTION, msg!("explain-possible")),
     };
-    ui::out(format_args!("{} {}", ui::styled(style, format_args!("{label}[{}]:", cause.code)), cause.title));
+    render::out(format_args!(
+        "{} {}",
+        render::styled(style, format_args!("{label}[{}]:", cause.code)),
+        cause.title
+    ));
     for quote in cause.quotes.iter().take(SHOWN_QUOTES) {
         if !quoted.contains(&quote.line) {
             quoted.push(quote.line);
-            let line = ui::styled(ui::DIM, msg!("explain-line", number = quote.line));
-            ui::out(format_args!("  {line} {}", quote.text));
+            let line = render::styled(render::DIM, msg!("explain-line", number = quote.line));
+            render::out(format_args!("  {line} {}", quote.text));
         }
     }
-    cause.evidence.iter().for_each(|fact| ui::out(format_args!("  {fact}")));
-    ui::out(format_args!("  {} {}\n", ui::styled(ui::GOOD, msg!("explain-fix")), cause.fix));
+    cause.evidence.iter().for_each(|fact| render::out(format_args!("  {fact}")));
+    render::out(format_args!("  {} {}\n", render::styled(render::GOOD, msg!("explain-fix")), cause.fix));
 }
 
 pub fn run(args: &Args, _: &Global) -> Result<Exit> {
     let named_code = args.file.as_deref().filter(|file| !file.exists()).and_then(Path::to_str);
     if let Some(code) = named_code.and_then(|id| id.parse::<Code>().ok()) {
-        ui::out(format_args!("{}: {}\n  {}", ui::styled(ui::BOLD, code), code.title(), code.fix()));
-        return Ok(ui::finish(&Report { causes: vec![Cause::general(code)], ..Report::default() }, None));
+        render::out(format_args!(
+            "{}: {}\n  {}",
+            render::styled(render::BOLD, code),
+            code.title(),
+            code.fix()
+        ));
+        return Ok(render::finish(&Report { causes: vec![Cause::general(code)], ..Report::default() }, None));
     }
     let sightings = read(args.file.as_deref())?;
     let mut report: Report = sightings.explain(None);
@@ -115,13 +127,13 @@ pub fn run(args: &Args, _: &Global) -> Result<Exit> {
         report = with_this_machine(&sightings, args.env.as_deref())?;
     }
 
-    let shown = if ui::is_verbose() { report.causes.len() } else { SHOWN_CAUSES };
+    let shown = if render::is_verbose() { report.causes.len() } else { SHOWN_CAUSES };
     let mut quoted = Vec::new();
     report.causes.iter().take(shown).for_each(|cause| show(cause, &mut quoted));
     if report.causes.len() > shown {
         let rest = torchup_core::text::list(report.causes[shown..].iter().map(|cause| cause.code));
-        ui::out(msg!("explain-others", codes = rest));
+        render::out(msg!("explain-others", codes = rest));
     }
-    ui::out(if report.causes.is_empty() { msg!("explain-none") } else { msg!("explain-next") });
-    Ok(ui::finish(&report, None))
+    render::out(if report.causes.is_empty() { msg!("explain-none") } else { msg!("explain-next") });
+    Ok(render::finish(&report, None))
 }

@@ -18,8 +18,8 @@ use torchup_host::export::context::{self, Context, Unguarded};
 use torchup_host::export::written::{self, Output};
 use torchup_host::{places, store, uv};
 
-use crate::options::{Global, SetupArgs};
-use crate::ui;
+use crate::args::options::{Global, SetupArgs};
+use crate::render;
 use torchup_ops::export::Export;
 use torchup_ops::export::bundle::Python;
 
@@ -99,7 +99,7 @@ fn command(words: &[&str], path: &Path) -> String {
 
 fn ask_before_replacing(path: &Path) -> Result<()> {
     let question = msg!("confirm-export-replace", path = places::for_display(path).display());
-    ui::confirm(question).map_err(|problem| Problem::from(problem).hint(msg!("export-output-hint")))
+    render::confirm(question).map_err(|problem| Problem::from(problem).hint(msg!("export-output-hint")))
 }
 
 /// Writes nothing until the user has agreed to lose each edit.
@@ -150,7 +150,7 @@ fn pyproject(export: &Export, frozen: &Frozen) -> Result<String> {
     };
     let left_out = text::list(frozen.packages.iter().filter(is_left_out).map(Package::line));
     if !left_out.is_empty() {
-        ui::warn(msg!("export-pyproject-left-out", names = left_out));
+        render::warn(msg!("export-pyproject-left-out", names = left_out));
     }
     let has_crlf = std::fs::read(&path).is_ok_and(|bytes| bytes.windows(2).any(|pair| pair == b"\r\n"));
     Ok(if has_crlf { edited.replace('\n', "\r\n") } else { edited })
@@ -167,7 +167,7 @@ fn dockerfile(export: &Export, devel: bool, path: Option<&Path>) -> Result<(Stri
         dockerfile::Options { devel, uv_version: uv::PINNED_VERSION, project_url, ..Default::default() };
     let outside = frozen.outside_context(&options);
     if !outside.is_empty() {
-        ui::warn(msg!("export-docker-outside", paths = text::list(outside)));
+        render::warn(msg!("export-docker-outside", paths = text::list(outside)));
     }
     let (project, own) = (&export.request.project, export.request.own_project());
     let context = Context {
@@ -183,7 +183,7 @@ fn dockerfile(export: &Export, devel: bool, path: Option<&Path>) -> Result<(Stri
         let Unguarded { private, bulk } = context.unguarded()?;
         options.excluded = private;
         if !bulk.is_empty() {
-            ui::warn(msg!("export-docker-ignore", paths = text::list(bulk)));
+            render::warn(msg!("export-docker-ignore", paths = text::list(bulk)));
         }
     }
     Ok((frozen.dockerfile(&options), ignore_file))
@@ -198,10 +198,11 @@ fn bundle(export: &Export, output: &Path, python: Python) -> Result<Vec<String>>
             path = places::for_display(output).display(),
             files = text::list(edited)
         );
-        ui::confirm(question).map_err(|problem| Problem::from(problem).hint(msg!("export-output-hint")))?;
+        render::confirm(question)
+            .map_err(|problem| Problem::from(problem).hint(msg!("export-output-hint")))?;
     }
     let size = export.bundle(output, is_archive, python)?;
-    ui::row(msg!("label-size"), text::size(size));
+    render::row(msg!("label-size"), text::size(size));
     let (shell, name) = (places::shell(), places::file_name(output));
     let folder = name.rsplit_once('.').filter(|_| is_archive).map_or(name, |(stem, _)| stem);
     let own = format!("{folder}/{}", program("torchup", export.frozen.platform));
@@ -236,12 +237,12 @@ fn check_fit(format: &Format, export: &Export) -> Result<()> {
                 .hint(msg!("export-torch-from-conda-hint")));
         }
         if !frozen.conda.specs.is_empty() {
-            ui::warn(msg!("export-conda-packages", specs = text::list(&frozen.conda.specs)));
+            render::warn(msg!("export-conda-packages", specs = text::list(&frozen.conda.specs)));
         }
     }
     let late = text::list(frozen.built_against_torch().map(Package::line));
     if !late.is_empty() && matches!(format, Format::Requirements(_) | Format::Conda(_)) {
-        ui::warn(msg!("export-built-against-torch", names = late));
+        render::warn(msg!("export-built-against-torch", names = late));
     }
     Ok(())
 }
@@ -253,7 +254,7 @@ fn warn_of_tokens(export: &Export, content: &str) {
         .filter(|url| !content.contains(&export.request.project.variables.hide(url)))
         .map(|url| credentials::bare(&url));
     for url in written.filter(|url| content.contains(url)).collect::<BTreeSet<_>>() {
-        ui::warn(msg!("export-token-left-out", url = url));
+        render::warn(msg!("export-token-left-out", url = url));
     }
 }
 
@@ -262,7 +263,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     output.iter().try_for_each(|output| check_output(&args.format, output))?;
     let is_stdout = output.as_deref() == Some(Path::new("-"));
     let freeze = || Export::freeze(&global.context(), &setup.options()?);
-    let export = if is_stdout { ui::silently(freeze) } else { freeze() }?;
+    let export = if is_stdout { render::silently(freeze) } else { freeze() }?;
     let (frozen, usual) = (&export.frozen, export.request.folder.join(usual_name));
     check_fit(&args.format, &export)?;
     let path = output.as_deref().filter(|_| !is_stdout).map_or_else(|| usual.clone(), places::absolute);
@@ -309,7 +310,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         .transpose()?;
     warn_of_tokens(&export, content.as_deref().unwrap_or_default());
     if is_stdout {
-        content.as_deref().into_iter().for_each(ui::document);
+        content.as_deref().into_iter().for_each(render::document);
     } else {
         match content.clone().map(|content| Output { path: path.clone(), content }) {
             Some(output) if is_edit => output.write()?,
@@ -317,7 +318,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
             output => write_all(&side_file.into_iter().chain(output).collect::<Vec<_>>())?,
         }
         let shown = places::for_display(&path);
-        ui::out(msg!(
+        render::out(msg!(
             "export-written",
             path = shown.display(),
             build = frozen.build_name(),
@@ -325,7 +326,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
             platform = frozen.platform
         ));
         for line in &next {
-            ui::out(format_args!("  {line}"));
+            render::out(format_args!("  {line}"));
         }
     }
     let (python, platform, path) = (frozen.python, frozen.platform, Some(path).filter(|_| !is_stdout));
@@ -339,5 +340,5 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         proven: export.proven,
         next,
     };
-    Ok(ui::finish(&report, None))
+    Ok(render::finish(&report, None))
 }

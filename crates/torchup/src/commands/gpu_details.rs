@@ -10,7 +10,7 @@ use torchup_core::{msg, text};
 use torchup_host::driver;
 
 use crate::measure::title;
-use crate::ui::{self, chart, table};
+use crate::render::{self, chart, table};
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Detailed {
@@ -31,7 +31,7 @@ pub fn observe(all: &[Gpu], shown: &[&Gpu]) -> Vec<Detailed> {
     }
     let (details, failure) = driver::details::observe(all);
     if let Some(failure) = failure {
-        ui::warn(msg!("details-no-cuda", reason = failure.describe(Interface::Cuda)));
+        render::warn(msg!("details-no-cuda", reason = failure.describe(Interface::Cuda)));
     }
     let detail = |gpu: &&Gpu| {
         let known = all.iter().zip(&details).find(|(other, _)| other.index == gpu.index);
@@ -70,7 +70,7 @@ fn show_attributes(card: &Detailed) {
             FEATURES.iter().filter(|(name, _)| attributes.get(name).map(|value| value != 0) == Some(wanted));
         names.map(|(name, _)| title("details-feature", name)).collect::<Vec<_>>()
     };
-    ui::row(
+    render::row(
         msg!("label-cores"),
         msg!(
             "details-cores",
@@ -80,7 +80,7 @@ fn show_attributes(card: &Detailed) {
             rate = shown(card.fp32_teraflops.map(chart::number)),
         ),
     );
-    ui::row(
+    render::row(
         msg!("column-memory"),
         msg!(
             "details-memory",
@@ -92,14 +92,14 @@ fn show_attributes(card: &Detailed) {
             constant = size("total_constant_memory"),
         ),
     );
-    ui::subrow(msg!(
+    render::subrow(msg!(
         "details-shared",
         block = size("max_shared_memory_per_block"),
         most = size("max_shared_memory_per_block_optin"),
         multiprocessor = size("max_shared_memory_per_multiprocessor"),
     ));
-    ui::subrow(msg!("details-copies", engines = count("async_engine_count"), pitch = count("max_pitch")));
-    ui::row(
+    render::subrow(msg!("details-copies", engines = count("async_engine_count"), pitch = count("max_pitch")));
+    render::row(
         msg!("label-threads"),
         msg!(
             "details-threads",
@@ -110,7 +110,7 @@ fn show_attributes(card: &Detailed) {
         ),
     );
     let axes = ["x", "y", "z"];
-    ui::subrow(msg!(
+    render::subrow(msg!(
         "details-shapes",
         block = shape("max_block_dim", &axes),
         grid = shape("max_grid_dim", &axes)
@@ -118,7 +118,7 @@ fn show_attributes(card: &Detailed) {
     let sides = ["width", "height", "depth"];
     let textures =
         (1..=3).map(|rank| format!("{rank}D {}", shape(&format!("maximum_texture{rank}d"), &sides[..rank])));
-    ui::row(
+    render::row(
         msg!("label-textures"),
         msg!("details-textures", sizes = text::list(textures), alignment = count("texture_alignment")),
     );
@@ -131,10 +131,10 @@ fn show_attributes(card: &Detailed) {
             layers = shape(&stem, &["layers"])
         )
     });
-    ui::subrow(text::join(layered, "; "));
+    render::subrow(text::join(layered, "; "));
     for (label, wanted) in [(msg!("label-has"), true), (msg!("label-lacks"), false)] {
         for (at, names) in features(wanted).chunks(4).enumerate() {
-            if at == 0 { ui::row(&label, text::list(names)) } else { ui::subrow(text::list(names)) }
+            if at == 0 { render::row(&label, text::list(names)) } else { render::subrow(text::list(names)) }
         }
     }
     let mode = match attributes.get("compute_mode") {
@@ -143,20 +143,20 @@ fn show_attributes(card: &Detailed) {
         Some(_) => msg!("details-mode-exclusive"),
         None => return,
     };
-    ui::row(msg!("label-mode"), mode);
+    render::row(msg!("label-mode"), mode);
 }
 
 fn show_link(bus_id: Option<&String>, pcie: Pcie) {
-    ui::row(
+    render::row(
         msg!("label-link"),
         msg!("details-link", address = shown(bus_id), current = shown(pcie.current), best = shown(pcie.best)),
     );
     let Some((current, best)) = pcie.current.zip(pcie.best) else { return };
     if let Some(generation) = pcie.card_generation.filter(|generation| *generation > best.generation) {
-        ui::subrow(msg!("details-link-card", generation = generation));
+        render::subrow(msg!("details-link-card", generation = generation));
     }
     if current != best {
-        ui::subrow(msg!("details-link-idle"));
+        render::subrow(msg!("details-link-idle"));
     }
 }
 
@@ -201,30 +201,30 @@ fn show_topology(gpus: &[&Gpu], cards: &[Detailed]) {
     };
     let header =
         [msg!("label-topology").to_string()].into_iter().chain(others.iter().map(|to| format!("GPU {to}")));
-    ui::out("");
+    render::out("");
     table::print(&header.collect::<Vec<_>>(), &gpus.iter().zip(cards).map(row).collect::<Vec<_>>());
-    ui::out(ui::styled(ui::DIM, msg!("details-topology-key")));
+    render::out(render::styled(render::DIM, msg!("details-topology-key")));
 }
 
 pub fn show(gpus: &[&Gpu], cards: &[Detailed]) {
     for (gpu, card) in gpus.iter().zip(cards).filter(|(gpu, _)| !gpu.is_lost()) {
         let (name, capability) = (text::printable(gpu.display_name()), shown(gpu.capability.get()));
-        ui::out("");
-        ui::row(
+        render::out("");
+        render::row(
             format_args!("GPU {}", gpu.index),
             msg!("details-title", name = name, capability = capability),
         );
-        ui::subrow(shown(gpu.uuid.value()));
+        render::subrow(shown(gpu.uuid.value()));
         if card.details.attributes != hardware::Attributes::default() {
             show_attributes(card);
         }
         show_link(card.bus_id.as_ref(), card.details.pcie);
         if !card.details.near_cpus.is_empty() {
-            ui::subrow(msg!("details-near-cpus", cpus = hardware::ranges(&card.details.near_cpus)));
+            render::subrow(msg!("details-near-cpus", cpus = hardware::ranges(&card.details.near_cpus)));
         }
-        ui::row("ECC", text::join(ecc(card.details.ecc), "; "));
+        render::row("ECC", text::join(ecc(card.details.ecc), "; "));
         if let Some(count @ 1..) = card.details.ecc.and_then(|ecc| ecc.uncorrected_errors) {
-            ui::warn(msg!("details-ecc-errors", index = gpu.index, count = count));
+            render::warn(msg!("details-ecc-errors", index = gpu.index, count = count));
         }
     }
     show_topology(gpus, cards);

@@ -13,9 +13,9 @@ use torchup_host::driver::{self, Detail};
 use torchup_host::{clock, system};
 
 use super::gpu_details::{self, Detailed};
-use crate::options::Global;
+use crate::args::options::Global;
+use crate::render::{self, table};
 use crate::sharing::Sharing;
-use crate::ui::{self, table};
 
 const COMMAND_WIDTH: usize = 60;
 
@@ -147,10 +147,10 @@ fn show_system(report: &Report) {
     facts.extend(system.glibc.map(|glibc| format!("glibc {glibc}")));
     facts.extend(system.wsl.then(|| "WSL".to_owned()));
     facts.extend(system.container.then(|| msg!("gpus-container").to_string()));
-    ui::row(msg!("label-system"), text::list(facts));
+    render::row(msg!("label-system"), text::list(facts));
     if report.source.is_some() {
         let (driver, cuda) = (cell(report.driver_version.as_ref(), ""), cell(report.cuda_version, ""));
-        ui::row(msg!("label-driver"), msg!("gpus-driver", driver = driver, cuda = cuda));
+        render::row(msg!("label-driver"), msg!("gpus-driver", driver = driver, cuda = cuda));
     }
 }
 
@@ -160,14 +160,16 @@ fn show_gpus(gpus: &[&Gpu]) {
         let (shown, name) = (GpuJson::from(*gpu), printable(gpu.display_name()));
         rows.push(vec![
             gpu.index.to_string(),
-            if gpu.is_lost() { ui::styled(ui::BAD, msg!("gpus-lost")) } else { name },
+            if gpu.is_lost() { render::styled(render::BAD, msg!("gpus-lost")) } else { name },
             cell(shown.compute_capability, ""),
             format!("{} / {}", cell(shown.memory_used, ""), cell(shown.memory_total, " MiB")),
             cell(shown.load, "%"),
             cell(shown.temperature, "°C"),
             format!("{} / {}", cell(shown.power, ""), cell(shown.power_limit, " W")),
             cell(
-                shown.uuid.map(|uuid| if ui::is_verbose() { uuid } else { uuid.chars().take(12).collect() }),
+                shown
+                    .uuid
+                    .map(|uuid| if render::is_verbose() { uuid } else { uuid.chars().take(12).collect() }),
                 "",
             ),
         ]);
@@ -185,7 +187,7 @@ fn show_gpus(gpus: &[&Gpu]) {
         .into_iter()
         .chain([msg!("column-temperature"), msg!("column-power")])
         .map(|title| title.to_string());
-    ui::out("");
+    render::out("");
     table::print(
         &["GPU".to_owned()].into_iter().chain(titles).chain(["UUID".to_owned()]).collect::<Vec<_>>(),
         &rows,
@@ -206,7 +208,7 @@ fn show_processes(gpus: &[&Gpu]) {
     if !rows.is_empty() {
         let titles = [msg!("column-user"), msg!("column-memory"), msg!("column-command")]
             .map(|title| title.to_string());
-        ui::out("");
+        render::out("");
         table::print(&[&["GPU".to_owned(), "PID".to_owned()][..], &titles].concat(), &rows);
     }
 }
@@ -251,10 +253,10 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         }
         Nvidia::DriverFailed => Some(machine.driver_problem()),
         Nvidia::NoHardware => {
-            ui::row("GPU", msg!("no-nvidia-gpu"));
-            machine.system.describe_other_gpus().iter().for_each(ui::subrow);
+            render::row("GPU", msg!("no-nvidia-gpu"));
+            machine.system.describe_other_gpus().iter().for_each(render::subrow);
             args.require_gpu.then(|| Problem::failed(msg!("gpu-required")))
         }
     };
-    Ok(ui::finish(&report, problem.as_ref()))
+    Ok(render::finish(&report, problem.as_ref()))
 }

@@ -7,9 +7,9 @@ use torchup_core::machine::visible::Device;
 use torchup_core::problem::{Exit, Result};
 use torchup_host::driver::{Detail, Observation};
 
+use crate::args::options::Global;
 use crate::cards::{self, CardOptions};
-use crate::options::Global;
-use crate::ui;
+use crate::render;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -38,11 +38,14 @@ pub fn run(args: &Args, _: &Global) -> Result<Exit> {
     let grant = cards::acquire(&order, observation.finish())?;
     let (gpus, visibility) = (&grant.machine.gpus, &grant.visibility);
     let ids = lease::ids(gpus, visibility, &grant.devices, visibility.bus_order, args.cards.uuid).join(",");
-    ui::out(&ids);
+    render::out(&ids);
     let picked = |device: &Device| PickedGpu {
         index: gpus[device.gpu].index,
         uuid: device.uuid(gpus).map(str::to_owned),
         name: gpus[device.gpu].name.value().cloned(),
     };
-    Ok(ui::finish(&Report { visible_devices: ids, gpus: grant.devices.iter().map(picked).collect() }, None))
+    Ok(render::finish(
+        &Report { visible_devices: ids, gpus: grant.devices.iter().map(picked).collect() },
+        None,
+    ))
 }

@@ -6,8 +6,8 @@ use torchup_core::{msg, text};
 pub use torchup_ops::plan::Report;
 use torchup_ops::plan::plan;
 
-use crate::options::{ClusterArgs, Global, SetupArgs};
-use crate::ui;
+use crate::args::options::{ClusterArgs, Global, SetupArgs};
+use crate::render;
 
 const MOST_LISTED: usize = 8;
 
@@ -24,13 +24,13 @@ fn show(plan: &Plan) {
     let added = plan.additions.iter().map(ToString::to_string);
     let packages: Vec<String> =
         needs.map(|need| need.to_string().replace("===", "==")).chain(added).collect();
-    if ui::is_verbose() || packages.len() <= MOST_LISTED {
-        ui::row(msg!("label-install"), text::list(packages));
+    if render::is_verbose() || packages.len() <= MOST_LISTED {
+        render::row(msg!("label-install"), text::list(packages));
     } else {
-        ui::row(msg!("label-install"), msg!("plan-requirement-count", count = packages.len()));
+        render::row(msg!("label-install"), msg!("plan-requirement-count", count = packages.len()));
     }
     if !plan.deferred.is_empty() {
-        ui::subrow(msg!(
+        render::subrow(msg!(
             "plan-row-later",
             packages = text::list(plan.deferred.iter().map(|build| &build.shown))
         ));
@@ -40,5 +40,5 @@ fn show(plan: &Plan) {
 pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     let outcome = plan(&global.context(), args.setup.options()?, args.cluster.slurm.as_ref())?;
     outcome.report.iter().filter_map(|report: &Report| report.plan.as_ref()).for_each(show);
-    Ok(ui::finish_with(&outcome))
+    Ok(render::finish_with(&outcome))
 }

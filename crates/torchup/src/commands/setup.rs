@@ -9,8 +9,8 @@ use torchup_host::places;
 pub use torchup_ops::setup::Report;
 use torchup_ops::setup::setup;
 
-use crate::options::{ClusterArgs, Global, SetupArgs};
-use crate::ui;
+use crate::args::options::{ClusterArgs, Global, SetupArgs};
+use crate::render;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -23,15 +23,15 @@ pub struct Args {
 }
 
 fn show_conclusion(report: &Report) {
-    let word = ui::styled(ui::GOOD, msg!("setup-ready-word"));
-    ui::out("");
-    ui::out(match (report.proven, &report.activate) {
+    let word = render::styled(render::GOOD, msg!("setup-ready-word"));
+    render::out("");
+    render::out(match (report.proven, &report.activate) {
         (true, Some(activate)) => msg!("setup-ready", word = word, activate = activate),
         (false, Some(activate)) => msg!("setup-unproven", activate = activate),
         (true, None) => msg!("setup-ready-by-path", word = word),
         (false, None) => msg!("setup-unproven-by-path"),
     });
-    report.python.iter().for_each(|python| ui::out(msg!("setup-interpreter", path = python.display())));
+    report.python.iter().for_each(|python| render::out(msg!("setup-interpreter", path = python.display())));
 }
 
 pub fn run(args: &Args, global: &Global) -> Result<Exit> {
@@ -40,11 +40,11 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     if let Some(report) = outcome.report.as_ref().filter(|report| report.is_complete) {
         show_conclusion(report);
         if let Some(options) = slurm {
-            ui::out(msg!(
+            render::out(msg!(
                 "slurm-run-hint",
                 options = places::shell().literal(&Shell::Posix.command(&options.0))
             ));
         }
     }
-    Ok(ui::finish_with(&outcome))
+    Ok(render::finish_with(&outcome))
 }

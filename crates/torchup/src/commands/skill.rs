@@ -8,7 +8,7 @@ use torchup_core::msg;
 use torchup_core::problem::{Exit, Result};
 use torchup_host::{places, store};
 
-use crate::{messages, ui};
+use crate::{messages, render};
 
 const NAME: &str = "torchup";
 const TEXTS: [&str; 2] = [include_str!("../../assets/SKILL.md"), include_str!("../../assets/SKILL.zh-CN.md")];
@@ -32,7 +32,7 @@ fn install(folder: &Path, skill: &str) -> Result<PathBuf> {
     let folder = places::absolute(folder);
     let path = if folder.ends_with(NAME) { folder } else { folder.join(NAME) }.join("SKILL.md");
     if path.exists() && !TEXTS.contains(&store::read_text(&path, LARGEST_FILE)?.as_str()) {
-        ui::confirm(msg!("skill-confirm-replace", path = path.display()))?;
+        render::confirm(msg!("skill-confirm-replace", path = path.display()))?;
     }
     store::replace(&path, skill).map(|()| path)
 }
@@ -41,8 +41,8 @@ pub fn run(args: &Args) -> Result<Exit> {
     let skill = TEXTS[messages::language()];
     let path = args.install.as_deref().map(|folder| install(folder, skill)).transpose()?;
     match &path {
-        Some(path) => ui::out(msg!("skill-written", path = path.display())),
-        None => ui::document(skill),
+        Some(path) => render::out(msg!("skill-written", path = path.display())),
+        None => render::document(skill),
     }
-    Ok(ui::finish(&Report { skill, path }, None))
+    Ok(render::finish(&Report { skill, path }, None))
 }

@@ -16,9 +16,9 @@ use torchup_host::process::interrupt;
 use torchup_host::python::measure::{Step, Trainer};
 use torchup_host::{env, places};
 
+use crate::args::options::Global;
 use crate::measure::{MeasureOptions, title};
-use crate::options::Global;
-use crate::ui::{self, chart, table};
+use crate::render::{self, chart, table};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -80,7 +80,7 @@ struct Tuner<'a> {
     trainer: Trainer<'a>,
     rig: Rig,
     done: Vec<(Trial, Step<Timing>)>,
-    progress: ui::Progress,
+    progress: render::Progress,
 }
 
 fn setting_title(setting: Option<Setting>) -> String {
@@ -240,12 +240,12 @@ fn show_workload(tuned: &Tuned) {
     let row = |(at, (name, outcome)): (usize, &(String, &Outcome))| {
         let gain = outcome.gain()?;
         let style = match gain.verdict {
-            Verdict::Faster | Verdict::SavesMemory => ui::GOOD,
+            Verdict::Faster | Verdict::SavesMemory => render::GOOD,
             Verdict::NoGain => anstyle::Style::new(),
-            Verdict::Slower | Verdict::Inaccurate => ui::CAUTION,
+            Verdict::Slower | Verdict::Inaccurate => render::CAUTION,
         };
         let verdict =
-            if at == 0 { String::new() } else { ui::styled(style, title("tune-verdict", gain.verdict)) };
+            if at == 0 { String::new() } else { render::styled(style, title("tune-verdict", gain.verdict)) };
         Some(vec![
             name.clone(),
             format!("{} ms", chart::number(gain.step_seconds * 1e3)),
@@ -267,13 +267,13 @@ fn show_workload(tuned: &Tuned) {
     ];
     let header: Vec<String> =
         [name].into_iter().chain(titles.map(|title| title.to_string())).chain([String::new()]).collect();
-    ui::out("");
+    render::out("");
     table::print(&header, &lines.iter().enumerate().filter_map(row).collect::<Vec<_>>());
     for (name, outcome) in &lines {
         let name = name.trim_start_matches("+ ");
         match outcome {
             Outcome::Measured(gain) if gain.first_step_seconds > 5.0 => {
-                ui::out(msg!(
+                render::out(msg!(
                     "tune-first-step",
                     setting = name,
                     seconds = format!("{:.0}", gain.first_step_seconds)
@@ -281,15 +281,21 @@ fn show_workload(tuned: &Tuned) {
             }
             Outcome::Measured(_) => {}
             Outcome::NotRun { reason } => {
-                ui::out(ui::styled(ui::DIM, msg!("tune-not-run", setting = name, reason = reason)));
+                render::out(render::styled(
+                    render::DIM,
+                    msg!("tune-not-run", setting = name, reason = reason),
+                ));
             }
             Outcome::Failed { reason } => {
                 let lines = reason.lines().filter(|line| !line.trim().is_empty());
                 let reason = text::join(
-                    lines.take(if ui::is_verbose() { usize::MAX } else { 2 }).map(text::printable),
+                    lines.take(if render::is_verbose() { usize::MAX } else { 2 }).map(text::printable),
                     "\n  ",
                 );
-                ui::out(ui::styled(ui::CAUTION, msg!("tune-failed", setting = name, reason = reason)));
+                render::out(render::styled(
+                    render::CAUTION,
+                    msg!("tune-failed", setting = name, reason = reason),
+                ));
             }
         }
     }
@@ -297,16 +303,18 @@ fn show_workload(tuned: &Tuned) {
 
 fn show(report: &Report) {
     let name = text::printable(report.name.as_deref().unwrap_or("?").trim_start_matches("NVIDIA "));
-    ui::row(format_args!("GPU {}", report.gpu), name);
-    ui::row(
+    render::row(format_args!("GPU {}", report.gpu), name);
+    render::row(
         "torch",
         format_args!("{}, {}", text::printable(&report.torch), places::for_display(&report.env).display()),
     );
     report.workloads.iter().for_each(show_workload);
-    ui::out(format_args!("\n{}", msg!("tune-caveat")));
+    render::out(format_args!("\n{}", msg!("tune-caveat")));
     match &report.snippet {
-        Some(snippet) => ui::out(format_args!("\n# {}\n{}", msg!("tune-snippet-title"), snippet.trim_end())),
-        None if report.paid.is_empty() => ui::out(msg!("tune-nothing-paid")),
+        Some(snippet) => {
+            render::out(format_args!("\n# {}\n{}", msg!("tune-snippet-title"), snippet.trim_end()));
+        }
+        None if report.paid.is_empty() => render::out(msg!("tune-nothing-paid")),
         None => {}
     }
 }
@@ -327,7 +335,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         windows: cfg!(windows),
         compile: args.compile,
     };
-    let progress = ui::Progress::start(msg!("tune-progress", index = gpu.index));
+    let progress = render::Progress::start(msg!("tune-progress", index = gpu.index));
     let trainer = Trainer::new(&env, uuid, &expected_snippets(&rig), global.storage()?)?;
     let mut tuner = Tuner { env: &env, trainer, rig, done: Vec::new(), progress };
     let torch = tuner.try_all()?;
@@ -352,7 +360,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         .then(|| Problem::failed(msg!("tune-fail-together")).hint(msg!("tune-fail-together-hint")));
     let pays = |tuned: &Tuned| tuned.together.as_ref().and_then(Outcome::gain).is_some_and(Gain::paid);
     if problem.is_none() && !paid.is_empty() && !workloads.iter().any(pays) {
-        ui::warn(msg!("tune-no-gain-together"));
+        render::warn(msg!("tune-no-gain-together"));
         paid.clear();
     }
     let report = Report {
@@ -365,5 +373,5 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         paid,
     };
     show(&report);
-    Ok(ui::finish(&report, problem.as_ref()))
+    Ok(render::finish(&report, problem.as_ref()))
 }

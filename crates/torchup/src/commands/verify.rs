@@ -6,8 +6,8 @@ use torchup_core::problem::Exit;
 use torchup_ops::prove::{Scope, Verification};
 use torchup_ops::verify::verify;
 
-use crate::options::Global;
-use crate::ui;
+use crate::args::options::Global;
+use crate::render;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -30,7 +30,7 @@ pub type Report = Verification;
 pub fn run(args: &Args, global: &Global) -> Exit {
     let scope = Scope { devices: args.device.clone(), all_gpus: args.all_gpus, compile: args.compile };
     let project = args.dir.as_deref().unwrap_or(Path::new("."));
-    ui::finish_with::<Report>(&verify(
+    render::finish_with::<Report>(&verify(
         &global.context(),
         args.env.as_deref(),
         project,

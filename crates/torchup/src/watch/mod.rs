@@ -19,7 +19,7 @@ use torchup_host::driver::{self, Detail};
 use torchup_host::process::{interrupt, table};
 use torchup_host::{places, system};
 
-use crate::options::Global;
+use crate::args::options::Global;
 use crate::sharing::Sharing;
 
 /// More points than any terminal has columns for.

@@ -10,7 +10,7 @@ use torchup_core::msg;
 use torchup_core::text::{GIB, MIB};
 
 use super::{Card, Screen};
-use crate::ui::table;
+use crate::render::table;
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const BOLD: Style = Style::new().bold();

@@ -17,10 +17,10 @@ use torchup_core::{msg, text};
 use torchup_host::driver::{Detail, Observation};
 use torchup_host::env::{self, packages};
 
+use crate::args::options::{Global, parsed};
 use crate::cards;
 use crate::measure::MeasureOptions;
-use crate::options::{Global, parsed};
-use crate::ui;
+use crate::render;
 use session::Session;
 
 fn buffer_size(given: &str) -> Result<u64, String> {
@@ -110,7 +110,7 @@ pub fn run(args: &Args, _: &Global) -> Result<Exit> {
     let report = session.report();
     show::report(&report, problem.is_none());
     if problem.is_none() && env.is_none() && !args.no_env {
-        ui::note(msg!("bench-no-env"));
+        render::note(msg!("bench-no-env"));
     }
-    Ok(ui::finish(&report, problem.as_ref()))
+    Ok(render::finish(&report, problem.as_ref()))
 }

@@ -15,7 +15,7 @@ use torchup_host::python::measure::{self, Rated};
 
 use super::{Measured, Report, Torch};
 use crate::measure::title;
-use crate::ui;
+use crate::render;
 
 struct Track {
     card: Card,
@@ -113,12 +113,12 @@ impl Session {
         for at in 0..self.tracks.len() {
             let card = self.tracks[at].card.clone();
             let (index, _progress) =
-                (card.index, ui::Progress::start(msg!("bench-progress", index = card.index)));
+                (card.index, render::Progress::start(msg!("bench-progress", index = card.index)));
             self.complete(at, Job::Rates(card))?;
             let cache = self.tracks[at].subject.attributes.get("l2_cache_size").map_or(0, u64::from);
             let sizes = self.tracks[at].measurements.iter().filter_map(|measurement| measurement.size);
             if sizes.max().is_some_and(|size| size <= cache) {
-                ui::warn(msg!("bench-within-cache", index = index, cache = text::size(cache)));
+                render::warn(msg!("bench-within-cache", index = index, cache = text::size(cache)));
             }
         }
         Ok(())
@@ -131,7 +131,7 @@ impl Session {
         if cards.len() < 2 {
             return Ok(());
         }
-        let _progress = ui::Progress::start(msg!("bench-progress-peers"));
+        let _progress = render::Progress::start(msg!("bench-progress-peers"));
         self.complete(0, Job::Peers(cards))
     }
 
@@ -143,7 +143,7 @@ impl Session {
             let mut works = vec![Work::MatmulFp32, Work::MatmulTf32, Work::MatmulFp16, Work::MatmulBf16];
             works.retain(|work| has_tf32 || ![Work::MatmulTf32, Work::MatmulBf16].contains(work));
             works.extend([Work::Convolution, Work::MatmulCpu]);
-            let mut progress = ui::Progress::start(msg!("bench-progress-torch", index = index));
+            let mut progress = render::Progress::start(msg!("bench-progress-torch", index = index));
             let on_start = |at: usize| {
                 works.get(at).into_iter().for_each(|work| progress.update(&title("bench-work", work)));
             };
@@ -163,7 +163,7 @@ impl Session {
                     }
                     Err(reason) if work.is_none() && !is_named => {
                         let reason = text::printable(reason.lines().next().unwrap_or_default());
-                        ui::warn(msg!("bench-torch-skipped", path = env.root.display(), reason = reason));
+                        render::warn(msg!("bench-torch-skipped", path = env.root.display(), reason = reason));
                     }
                     Err(reason) => _ = failure.get_or_insert(failed().detail(reason)),
                 }
@@ -177,7 +177,7 @@ impl Session {
 
     /// All cards at once, which is what strains a power supply and a case.
     pub fn burn(&mut self, length: Duration, spacious: bool) -> Result<()> {
-        let mut progress = ui::Progress::start(msg!("bench-progress-burn", time = show_duration(length)));
+        let mut progress = render::Progress::start(msg!("bench-progress-burn", time = show_duration(length)));
         let job = |track: &Track| {
             let is_alone = track.subject.gpu.processes.value().is_none_or(|all| hardware::jobs(all) == 0);
             Job::Burn {
@@ -196,7 +196,7 @@ impl Session {
             if let Some(burn) = track.burn {
                 let heat = track.subject.strains.last().and_then(|strain| strain.celsius);
                 let heat = heat.map(|celsius| format!(", {celsius}°C")).unwrap_or_default();
-                let rate = ui::chart::number(burn.last_rate);
+                let rate = render::chart::number(burn.last_rate);
                 progress.update(&format!(
                     "GPU {}: {:.0} s, {rate} TFLOP/s{heat}",
                     track.card.index, burn.seconds

@@ -9,7 +9,7 @@ use torchup_host::places;
 
 use super::{Measured, Report, Torch};
 use crate::measure::title;
-use crate::ui::{self, chart, table};
+use crate::render::{self, chart, table};
 
 fn row(figure: &Figure) -> Vec<String> {
     let mut name = title("bench-work", figure.work);
@@ -21,8 +21,8 @@ fn row(figure: &Figure) -> Vec<String> {
         _ => format!("{size}²"),
     });
     let style = match figure.verdict {
-        Verdict::Good => ui::GOOD,
-        Verdict::Slow => ui::CAUTION,
+        Verdict::Good => render::GOOD,
+        Verdict::Slow => render::CAUTION,
         Verdict::HostBound | Verdict::Unknown => anstyle::Style::new(),
     };
     let rate = |rate: Option<f64>| rate.map_or_else(|| "-".to_owned(), chart::number);
@@ -34,7 +34,7 @@ fn row(figure: &Figure) -> Vec<String> {
         rate(figure.expected),
         rate(figure.theoretical),
         figure.theoretical.map_or_else(String::new, |limit| {
-            let verdict = ui::styled(style, title("bench-verdict", figure.verdict));
+            let verdict = render::styled(style, title("bench-verdict", figure.verdict));
             format!("{} {verdict}", chart::bar(figure.rate / limit, style))
         }),
     ]
@@ -44,19 +44,19 @@ fn burn(burn: &Burn, celsius: Option<u32>) {
     let time = show_duration(Duration::try_from_secs_f64(burn.seconds).unwrap_or_default());
     let (checked, memory) = (format!("{:.1e}", burn.checked as f64), text::size(burn.memory_bytes));
     let counts = msg!("bench-burn", time = time, memory = memory, checked = checked, wrong = burn.wrong);
-    ui::row(
+    render::row(
         msg!("label-burn"),
-        if burn.wrong > 0 { ui::styled(ui::BAD, counts) } else { counts.to_string() },
+        if burn.wrong > 0 { render::styled(render::BAD, counts) } else { counts.to_string() },
     );
     let (first, last) = (chart::number(burn.first_rate), chart::number(burn.last_rate));
     let celsius = celsius.map_or_else(|| "?".to_owned(), |celsius| celsius.to_string());
-    ui::subrow(msg!("bench-burn-rates", first = first, last = last, celsius = celsius));
+    render::subrow(msg!("bench-burn-rates", first = first, last = last, celsius = celsius));
 }
 
 fn card(card: &Measured, torch: Option<&Torch>, is_complete: bool) {
     let name = card.name.as_deref().map(|name| text::printable(name.trim_start_matches("NVIDIA ")));
     let slice = card.uuid.starts_with("MIG-").then(|| card.uuid.clone());
-    ui::row(
+    render::row(
         format_args!("GPU {}", card.index),
         text::list(name.into_iter().chain(slice).chain(card.link.map(|link| link.to_string()))),
     );
@@ -75,12 +75,12 @@ fn card(card: &Measured, torch: Option<&Torch>, is_complete: bool) {
     table::print(&header, &card.figures.iter().map(row).collect::<Vec<_>>());
     if let Some((torch, speedup)) = torch.zip(card.speedup_over_cpu) {
         let (path, factor) = (places::for_display(&torch.env), chart::number(speedup));
-        ui::row("torch", format_args!("{}, {}", text::printable(&torch.version), path.display()));
-        ui::subrow(msg!("bench-over-cpu", factor = factor, threads = torch.cpu_threads));
+        render::row("torch", format_args!("{}, {}", text::printable(&torch.version), path.display()));
+        render::subrow(msg!("bench-over-cpu", factor = factor, threads = torch.cpu_threads));
     }
     card.burn.iter().for_each(|account| burn(account, card.celsius));
     let mut verdicts: Vec<String> =
-        card.findings.iter().map(|finding| ui::styled(ui::CAUTION, &finding.message)).collect();
+        card.findings.iter().map(|finding| render::styled(render::CAUTION, &finding.message)).collect();
     if verdicts.is_empty() && is_complete {
         let is_judged =
             |figure: &Figure| figure.verdict != Verdict::Unknown || figure.work == Work::MatmulCpu;
@@ -89,10 +89,10 @@ fn card(card: &Measured, torch: Option<&Torch>, is_complete: bool) {
         } else {
             msg!("bench-partly-judged")
         };
-        verdicts.push(ui::styled(ui::GOOD, verdict));
+        verdicts.push(render::styled(render::GOOD, verdict));
     }
     for (at, verdict) in verdicts.iter().enumerate() {
-        if at == 0 { ui::row(msg!("label-verdict"), verdict) } else { ui::subrow(verdict) }
+        if at == 0 { render::row(msg!("label-verdict"), verdict) } else { render::subrow(verdict) }
     }
 }
 
@@ -100,7 +100,7 @@ fn card(card: &Measured, torch: Option<&Torch>, is_complete: bool) {
 pub fn report(report: &Report, is_complete: bool) {
     for (at, measured) in report.gpus.iter().filter(|card| !card.figures.is_empty()).enumerate() {
         if at > 0 {
-            ui::out("");
+            render::out("");
         }
         card(measured, report.torch.as_ref(), is_complete);
     }

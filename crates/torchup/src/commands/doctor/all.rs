@@ -13,7 +13,7 @@ use torchup_core::{msg, text};
 use torchup_host::{env, places, system};
 
 use super::Report;
-use crate::ui;
+use crate::render;
 use torchup_ops::examine;
 
 const MOST_THREADS: usize = 8;
@@ -42,10 +42,12 @@ fn row(machine: &Snapshot, known: &[Finding], env: &Env) -> Row {
 
 fn cells(row: &Row) -> Vec<String> {
     let result = match (row.root_cause, &row.findings[..]) {
-        (Some(code), _) => ui::styled(ui::BAD, code),
-        (None, []) if row.torch.is_none() => ui::styled(ui::DIM, msg!("doctor-all-no-torch")),
-        (None, []) => ui::styled(ui::GOOD, msg!("doctor-all-no-fault")),
-        (None, warnings) => ui::styled(ui::CAUTION, text::list(warnings.iter().map(|finding| finding.code))),
+        (Some(code), _) => render::styled(render::BAD, code),
+        (None, []) if row.torch.is_none() => render::styled(render::DIM, msg!("doctor-all-no-torch")),
+        (None, []) => render::styled(render::GOOD, msg!("doctor-all-no-fault")),
+        (None, warnings) => {
+            render::styled(render::CAUTION, text::list(warnings.iter().map(|finding| finding.code)))
+        }
     };
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
     let path = text::printable(&places::for_display(&row.path).to_string_lossy());
@@ -70,15 +72,15 @@ pub fn run(machine: &Snapshot, project: &Path) -> Exit {
             .collect()
     });
 
-    ui::out("");
-    ui::diagnosis::findings(&report.diagnosis).into_iter().for_each(ui::out);
+    render::out("");
+    render::diagnosis::findings(&report.diagnosis).into_iter().for_each(render::out);
     let header = [
         msg!("doctor-label-env").to_string(),
         "Python".into(),
         "torch".into(),
         msg!("doctor-all-result").to_string(),
     ];
-    ui::table::print(&header, &rows.iter().map(cells).collect::<Vec<_>>());
+    render::table::print(&header, &rows.iter().map(cells).collect::<Vec<_>>());
     let (broken, mut problem) =
         (rows.iter().filter(|row| row.root_cause.is_some()).count(), report.diagnosis.problem());
     if broken > 0 {
@@ -94,5 +96,5 @@ pub fn run(machine: &Snapshot, project: &Path) -> Exit {
             report.diagnosis.root_cause.or_else(|| rows.iter().find_map(|row| row.root_cause));
         report.diagnosis.verdict = Verdict::Broken;
     }
-    ui::finish(&Report { envs: Some(rows), ..report }, problem.as_ref())
+    render::finish(&Report { envs: Some(rows), ..report }, problem.as_ref())
 }

@@ -12,9 +12,9 @@ use torchup_core::text::{self, printable};
 use torchup_host::places;
 
 use super::Args;
-use crate::options::Global;
-use crate::ui;
-use crate::ui::show_node;
+use crate::args::options::Global;
+use crate::render;
+use crate::render::show_node;
 use torchup_ops::cluster::{NodeReport, error_lines, visit};
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -38,19 +38,19 @@ fn words(value: &Value) -> String {
 /// What follows from another finding gets only its first line.
 fn show_finding(finding: &Value) {
     let (style, word) = if finding["severity"] == "error" {
-        (ui::BAD, msg!("doctor-word-error"))
+        (render::BAD, msg!("doctor-word-error"))
     } else {
-        (ui::CAUTION, msg!("doctor-word-warning"))
+        (render::CAUTION, msg!("doctor-word-warning"))
     };
-    let head = ui::styled(style, format!("{word}[{}]:", words(&finding["code"])));
-    ui::subrow(format_args!("{head} {}", words(&finding["summary"])));
-    if !finding["caused_by"].is_null() && !ui::is_verbose() {
+    let head = render::styled(style, format!("{word}[{}]:", words(&finding["code"])));
+    render::subrow(format_args!("{head} {}", words(&finding["summary"])));
+    if !finding["caused_by"].is_null() && !render::is_verbose() {
         return;
     }
     for evidence in items(&finding["evidence"]) {
-        ui::subrow(format_args!(
+        render::subrow(format_args!(
             "  {}  {}",
-            ui::styled(ui::DIM, words(&evidence["label"])),
+            render::styled(render::DIM, words(&evidence["label"])),
             words(&evidence["value"])
         ));
     }
@@ -60,9 +60,9 @@ fn show_finding(finding: &Value) {
             Some("owner") => msg!("doctor-who-owner"),
             _ => msg!("label-hint"),
         };
-        ui::subrow(format_args!("  {who} {}", words(&step["action"])));
+        render::subrow(format_args!("  {who} {}", words(&step["action"])));
         for command in items(&step["commands"]) {
-            ui::subrow(format_args!("      {}", words(command)));
+            render::subrow(format_args!("      {}", words(command)));
         }
     }
 }
@@ -73,13 +73,13 @@ fn show(node: &Node) {
     findings.iter().for_each(show_finding);
     if node.report["root_cause"].is_null() {
         for line in &errors {
-            ui::subrow(printable(line));
+            render::subrow(printable(line));
         }
     }
     if node.none_granted {
-        ui::warn(msg!("slurm-node-without-gpu", node = node.name));
+        render::warn(msg!("slurm-node-without-gpu", node = node.name));
     } else if findings.is_empty() && errors.is_empty() {
-        ui::subrow(msg!("slurm-node-sound"));
+        render::subrow(msg!("slurm-node-sound"));
     }
 }
 
@@ -92,13 +92,13 @@ pub fn run(args: &Args, options: &SrunOptions, global: &Global) -> Result<Exit> 
     nodes.iter().for_each(show);
     let differences = cluster::differences(&nodes);
     for difference in &differences {
-        ui::row(
+        render::row(
             msg!("label-differ"),
             format_args!("{}: {}", difference.fact, printable(&difference.describe())),
         );
     }
     if differences.is_empty() && nodes.len() > 1 {
-        ui::out(msg!("slurm-nodes-alike"));
+        render::out(msg!("slurm-nodes-alike"));
     }
 
     let faulty: Vec<&String> =
@@ -120,5 +120,5 @@ pub fn run(args: &Args, options: &SrunOptions, global: &Global) -> Result<Exit> 
         nodes: nodes.into_iter().map(NodeReport::from).collect(),
         differences,
     };
-    Ok(ui::finish(&report, problem.as_ref()))
+    Ok(render::finish(&report, problem.as_ref()))
 }

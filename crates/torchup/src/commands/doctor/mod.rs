@@ -17,8 +17,8 @@ use torchup_core::{msg, text};
 use torchup_host::survey::Examination;
 use torchup_host::{places, store};
 
-use crate::options::{Global, SourceArgs};
-use crate::ui;
+use crate::args::options::{Global, SourceArgs};
+use crate::render;
 use torchup_ops::prove::Verification;
 use torchup_ops::{examine, fix};
 
@@ -42,7 +42,7 @@ pub struct Args {
     from: Option<PathBuf>,
     #[arg(long)]
     require_gpu: bool,
-    #[arg(long, value_name = "SRUN OPTIONS", value_parser = crate::options::parsed::<SrunOptions>, allow_hyphen_values = true)]
+    #[arg(long, value_name = "SRUN OPTIONS", value_parser = crate::args::options::parsed::<SrunOptions>, allow_hyphen_values = true)]
     #[arg(conflicts_with_all = ["device", "fix", "all", "from"])]
     slurm: Option<SrunOptions>,
     #[command(flatten)]
@@ -69,8 +69,8 @@ impl Report {
     }
 
     fn finish(&self) -> Exit {
-        ui::diagnosis::show(&self.diagnosis);
-        ui::finish(self, self.diagnosis.problem().as_ref())
+        render::diagnosis::show(&self.diagnosis);
+        render::finish(self, self.diagnosis.problem().as_ref())
     }
 }
 
@@ -123,12 +123,12 @@ fn show_inputs(snapshot: &Snapshot) {
         || cards.clone(),
         |driver| msg!("machine-row", cards = cards, driver = driver).to_string(),
     );
-    ui::row("GPU", printable(&row));
+    render::row("GPU", printable(&row));
     if let Some(subject) = &snapshot.subject {
         let mut parts = vec![places::for_display(&subject.env().root).display().to_string()];
         parts.extend(subject.env().python.map(|python| format!("Python {python}")));
         parts.extend(subject.build().map(|build| format!("torch {build}")));
-        ui::row(msg!("doctor-label-env"), printable(&text::list(parts)));
+        render::row(msg!("doctor-label-env"), printable(&text::list(parts)));
     }
 }
 
@@ -146,7 +146,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         let env = snapshot.subject.as_ref().map(|subject| subject.env().root.clone());
         let outcome = fix::fix(&global.context(), &args.sources.options(), snapshot, args.deep)?;
         let (fix::Report { diagnosis, verify, fix }, problem) = outcome;
-        return Ok(ui::finish(
+        return Ok(render::finish(
             &Report { diagnosis, env, verify, envs: None, fix: Some(fix) },
             problem.as_ref(),
         ));
@@ -157,7 +157,7 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         None
     };
     if args.deep && verify.is_none() {
-        ui::warn(msg!("doctor-deep-not-run"));
+        render::warn(msg!("doctor-deep-not-run"));
     }
     Ok(Report { verify, ..Report::new(&snapshot) }.finish())
 }

@@ -11,7 +11,7 @@ use torchup_core::msg;
 use torchup_core::text::{self, printable};
 
 use super::Report;
-use crate::ui;
+use crate::render;
 
 const UNKNOWN: &str = "Could not collect";
 const NONE: &str = "N/A";
@@ -190,18 +190,18 @@ fn beyond_collect_env(report: &Report) -> Vec<String> {
 }
 
 fn plain(lines: &[String]) -> String {
-    let joined = crate::ui::safe::unstyled(&lines.join("\n"));
+    let joined = crate::render::safe::unstyled(&lines.join("\n"));
     text::join(joined.lines().map(printable), "\n").trim_end().to_owned()
 }
 
 /// The facts, the findings and the verdict.
 fn parts(report: &Report) -> [String; 3] {
     let facts = [collect_env(report), vec![String::new()], beyond_collect_env(report)].concat();
-    let mut findings = ui::diagnosis::findings(&report.diagnosis);
+    let mut findings = render::diagnosis::findings(&report.diagnosis);
     if findings.is_empty() {
         findings.push(msg!("report-none").to_string());
     }
-    [plain(&facts), plain(&findings), plain(&[ui::diagnosis::verdict(&report.diagnosis)])]
+    [plain(&facts), plain(&findings), plain(&[render::diagnosis::verdict(&report.diagnosis)])]
 }
 
 pub fn text(report: &Report) -> String {

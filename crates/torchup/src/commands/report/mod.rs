@@ -20,8 +20,8 @@ use torchup_host::survey::Examination;
 use torchup_host::survey::tools::{self, TorchFacts};
 use torchup_host::{clock, places, store, system};
 
-use crate::options::Global;
-use crate::ui;
+use crate::args::options::Global;
+use crate::render;
 use torchup_ops::examine;
 
 /// A file's name in the hand-over folder, and the command whose output it holds.
@@ -186,7 +186,7 @@ fn write_hand_over(report: &Report, folder: &Path) -> Result<()> {
     let own = [
         ("report.txt".to_owned(), layout::text(report)),
         ("report.md".to_owned(), layout::markdown(report)),
-        ("report.json".to_owned(), ui::to_json(Some(report), None)),
+        ("report.json".to_owned(), render::to_json(Some(report), None)),
         ("packages.txt".to_owned(), torchup_core::text::join(pins, "\n")),
     ];
     let raw =
@@ -203,19 +203,19 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
         args.dir.as_deref().unwrap_or(Path::new(".")),
     );
     let env = examine::env_to_examine(&global.context(), args.env.as_deref(), project)?;
-    let progress = ui::Progress::start(msg!("report-progress"));
+    let progress = render::Progress::start(msg!("report-progress"));
     // The tools come first, so that nvidia-smi does not show the memory of our own test kernel.
     let mut inventory = inventory(env.as_ref(), args.out.is_some());
     let mut snapshot = examine::snapshot(&global.context(), examination, env.as_ref(), project, &[])?;
     drop(progress);
     if args.deep {
-        ui::silently(|| examine::try_torch(&global.context(), &mut snapshot, &[], None))?;
+        render::silently(|| examine::try_torch(&global.context(), &mut snapshot, &[], None))?;
     }
     if !args.no_redact {
         forget_others(&mut snapshot);
         let of_smi = inventory.outputs.iter_mut().filter(|(name, _)| name.starts_with("nvidia-smi"));
         of_smi.for_each(|(_, output)| without_process_names(output));
-        ui::forget_warnings();
+        render::forget_warnings();
     }
     let redactor = if args.no_redact { Redactor::off() } else { redactor() };
     // Diagnosed after redaction, so that a replay says exactly the same.
@@ -231,10 +231,10 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     match &args.out {
         Some(folder) => {
             write_hand_over(&report, folder)?;
-            ui::out(msg!("report-written", path = folder.display()));
+            render::out(msg!("report-written", path = folder.display()));
         }
-        None if args.markdown || args.format == Format::Markdown => ui::out(layout::markdown(&report)),
-        None => ui::out(layout::text(&report)),
+        None if args.markdown || args.format == Format::Markdown => render::out(layout::markdown(&report)),
+        None => render::out(layout::text(&report)),
     }
-    Ok(ui::finish(&report, None))
+    Ok(render::finish(&report, None))
 }

@@ -25,9 +25,9 @@ use torchup_host::lease::{self, Grant};
 use torchup_host::report_file::ReportFile;
 use torchup_host::{job, places, system};
 
+use crate::args::options::{Global, parsed};
 use crate::cards::{self, CardOptions, duration};
-use crate::options::{Global, parsed};
-use crate::ui;
+use crate::render;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -141,7 +141,7 @@ fn runs_on_other_gpu(args: &Args, env: Option<&Env>, machine: &Machine) -> Resul
         let why = msg!("run-other-gpu-unprovable", names = names);
         return Err(Problem::failed(msg!("run-needs-gpu", why = why)));
     }
-    ui::warn(msg!("run-other-gpu", names = names));
+    render::warn(msg!("run-other-gpu", names = names));
     Ok(true)
 }
 
@@ -153,7 +153,7 @@ fn get_cards(args: &Args, env: Option<&Env>, machine: Machine) -> Result<Option<
     match why_no_gpu(&machine) {
         Some(why) if args.needs_gpu() => Err(Problem::failed(msg!("run-needs-gpu", why = why))),
         Some(why) => {
-            ui::warn(msg!("run-without-gpu", why = why));
+            render::warn(msg!("run-without-gpu", why = why));
             Ok(None)
         }
         None if args.slurm_task => lease::claim_granted(machine, &order.command).map(Some),
@@ -173,7 +173,7 @@ fn attempt(args: &Args, report: &mut Report) -> Result<Exit> {
         activation::apply(env, &mut command)?;
         report.env = Some(env.root.clone());
         if transaction::is_pending(&env.root) {
-            ui::warn(msg!("env-change-pending", path = env.root.display()));
+            render::warn(msg!("env-change-pending", path = env.root.display()));
         }
     }
     job::check_exists(&command)?;
@@ -209,12 +209,12 @@ pub fn run(args: &Args, global: &Global) -> Result<Exit> {
     let command = args.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let mut report = Report { command, ..Report::default() };
     let outcome = attempt(args, &mut report);
-    let mut exit = outcome.as_ref().map_or_else(ui::fail, |exit| *exit);
+    let mut exit = outcome.as_ref().map_or_else(render::fail, |exit| *exit);
     report.exit_code = exit.code();
     if let Some(file) = report_file
-        && let Err(problem) = file.write(&(ui::to_json(Some(&report), outcome.as_ref().err()) + "\n"))
+        && let Err(problem) = file.write(&(render::to_json(Some(&report), outcome.as_ref().err()) + "\n"))
     {
-        ui::show_problem(&problem);
+        render::show_problem(&problem);
         // A job's own failure says more than ours.
         if exit.code() == 0 {
             exit = Exit::Failed;

@@ -16,7 +16,7 @@ use torchup_host::slurm::step;
 
 use super::supervise::{self, Card, Course};
 use super::{Args, Ending, Report};
-use crate::ui;
+use crate::render;
 
 const SIGINT: i32 = 2;
 const SIGKILL: i32 = 9;
@@ -25,7 +25,7 @@ const SIGKILL: i32 = 9;
 fn say(args: &Args, line: impl Display) {
     let speaker =
         if args.slurm_task { format!("torchup {}:", step::node_name()) } else { "torchup:".to_owned() };
-    ui::note(format_args!("{} {line}", ui::styled(ui::BOLD, speaker)));
+    render::note(format_args!("{} {line}", render::styled(render::BOLD, speaker)));
 }
 
 pub fn announce(args: &Args, grant: &Grant, env: Option<&Env>) {
@@ -71,7 +71,7 @@ fn figures(card: &CardReport) -> String {
 fn show_card(args: &Args, card: &Card, report: &CardReport) {
     let (device, figures) = (&card.label, figures(report));
     let verdict = match (report.verdict, report.evidence) {
-        (Use::NotUsed, _) => return ui::warn(msg!("run-never-used", device = device)),
+        (Use::NotUsed, _) => return render::warn(msg!("run-never-used", device = device)),
         (Use::CannotTell, _) if report.samples == 0 => msg!("run-unsampled", device = device),
         (Use::CannotTell, _) => msg!("run-cannot-tell", device = device),
         (Use::Used, Some(Evidence::Context)) => msg!("run-used-by-context", device = device),
@@ -82,7 +82,7 @@ fn show_card(args: &Args, card: &Card, report: &CardReport) {
         Some(true) => say(args, msg!("run-memory-back", device = device)),
         Some(false) => {
             let memory = text::size(card.tracker.lingering().unwrap_or(0));
-            ui::warn(msg!("run-memory-lingers", device = device, memory = memory));
+            render::warn(msg!("run-memory-lingers", device = device, memory = memory));
         }
         None => {}
     }
@@ -95,7 +95,7 @@ fn show_failure(args: &Args, course: &Course, end: End, report: &mut Report) {
     }
     if let Some(cause) = report.causes.first() {
         say(args, msg!("run-likely-cause", code = cause.code, title = cause.title));
-        cause.evidence.iter().chain([&cause.fix]).for_each(|line| ui::note(format_args!("  {line}")));
+        cause.evidence.iter().chain([&cause.fix]).for_each(|line| render::note(format_args!("  {line}")));
     } else if [End::Signalled(SIGKILL), End::Exited(128 + SIGKILL)].contains(&end) {
         say(args, msg!("run-killed"));
     }
@@ -130,7 +130,7 @@ fn verdict(args: &Args, course: &Course, gpu_use: Option<Use>) -> Result<Exit> {
             Err(Problem::failed(msg!("run-smoke-left-card")))
         }
         (Ending::Stopped, Some(Use::Used)) => {
-            say(args, ui::styled(ui::GOOD, msg!("run-smoke-passed", time = time)));
+            say(args, render::styled(render::GOOD, msg!("run-smoke-passed", time = time)));
             Ok(Exit::Done)
         }
         (_, Some(Use::NotUsed)) if args.needs_gpu() => {
@@ -175,7 +175,7 @@ pub fn conclude(args: &Args, course: &Course, report: &mut Report) -> Result<Exi
     let starved =
         text::list(course.cards.iter().filter(|card| card.tracker.is_starved()).map(|card| &card.label));
     if !starved.is_empty() && args.smoke.is_none() {
-        ui::warn(msg!("run-starved", devices = starved));
+        render::warn(msg!("run-starved", devices = starved));
     }
     report.gpu_use = report.gpus.iter().map(|card| card.verdict).max();
     verdict(args, course, report.gpu_use)

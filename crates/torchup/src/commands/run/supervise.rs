@@ -16,7 +16,7 @@ use torchup_host::lease::{Grant, Held};
 use torchup_host::process::End;
 
 use super::{Args, Ending};
-use crate::ui::{self, table};
+use crate::render::{self, table};
 
 const TICK: Duration = Duration::from_millis(100);
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
@@ -165,9 +165,9 @@ impl Supervisor<'_> {
             let before = card.tracker.verdict();
             card.tracker.observe(self.started.elapsed(), gpu, &mut self.job);
             match card.tracker.verdict() {
-                now if now == before || !(self.has_warned || ui::is_verbose()) => {}
-                Use::Used => ui::note(msg!("run-now-on-card", device = card.label)),
-                Use::CannotTell => ui::note(msg!("run-now-in-doubt", device = card.label)),
+                now if now == before || !(self.has_warned || render::is_verbose()) => {}
+                Use::Used => render::note(msg!("run-now-on-card", device = card.label)),
+                Use::CannotTell => render::note(msg!("run-now-in-doubt", device = card.label)),
                 Use::NotUsed => {}
             }
         }
@@ -183,7 +183,7 @@ impl Supervisor<'_> {
         );
         if !unused.is_empty() {
             self.has_warned = true;
-            ui::warn(msg!(
+            render::warn(msg!(
                 "run-not-yet-used",
                 devices = unused,
                 time = show_duration(self.started.elapsed())
@@ -205,7 +205,7 @@ impl Supervisor<'_> {
             Phase::Outliving { since, announced: false } if since.elapsed() >= STRAGGLING => {
                 let members = self.job.members();
                 if !members.is_empty() {
-                    ui::note(msg!("run-outlived", count = members.len(), processes = describe(&members)));
+                    render::note(msg!("run-outlived", count = members.len(), processes = describe(&members)));
                     self.phase = Phase::Outliving { since, announced: true };
                 }
             }

@@ -15,8 +15,8 @@ use torchup_host::driver::{self, Detail, Observation};
 use torchup_host::lease;
 use torchup_host::toolkit::{self, check::Trial};
 
-use crate::options::Global;
-use crate::ui::{self, Progress};
+use crate::args::options::Global;
+use crate::render::{self, Progress};
 
 /// Every CUDA from 10 to 13 compiles for it.
 const WITHOUT_A_CARD: Capability = Capability(75);
@@ -85,21 +85,21 @@ impl Steps {
         let outcome = obstacle.clone().map_or_else(|| Ok((Progress::start(&title), work()).1), Err);
         let milliseconds = u64::try_from(since.elapsed().as_millis()).ok().filter(|_| obstacle.is_none());
         let (status, colour, verdict, detail) = match outcome {
-            Err(why) => (Status::NotRun, ui::CAUTION, msg!("toolkit-not-run"), Some(why.to_string())),
-            Ok(Ok(evidence)) => (Status::Passed, ui::GOOD, msg!("toolkit-passed"), evidence),
+            Err(why) => (Status::NotRun, render::CAUTION, msg!("toolkit-not-run"), Some(why.to_string())),
+            Ok(Ok(evidence)) => (Status::Passed, render::GOOD, msg!("toolkit-passed"), evidence),
             Ok(Err(problem)) if problem.exit != Exit::Failed => return Err(problem),
             Ok(Err(problem)) => {
                 let failure =
                     Problem::failed(msg!("toolkit-step-failed", step = title)).detail(&problem.message);
                 self.first_failure.get_or_insert(failure.detail(problem.details.join("\n")));
-                (Status::Failed, ui::BAD, msg!("toolkit-failed"), Some(problem.message.to_string()))
+                (Status::Failed, render::BAD, msg!("toolkit-failed"), Some(problem.message.to_string()))
             }
         };
         let more = detail
             .as_ref()
-            .map(|detail| ui::styled(ui::DIM, format_args!(" ({detail})")))
+            .map(|detail| render::styled(render::DIM, format_args!(" ({detail})")))
             .unwrap_or_default();
-        ui::row(ui::styled(colour, verdict), format_args!("{title}{more}"));
+        render::row(render::styled(colour, verdict), format_args!("{title}{more}"));
         self.checks.push(Check { name: name.to_owned(), gpu, status, milliseconds, detail });
         Ok(obstacle.or((status == Status::Failed).then(|| msg!("toolkit-earlier-step-failed"))))
     }
@@ -117,9 +117,9 @@ pub fn run(args: &Args, env: Option<&Env>, global: &Global) -> Result<Exit> {
     };
     let home = home.as_ref().filter(|home| toolkit::program(home, "nvcc").exists()).ok_or_else(missing)?;
     let (found, torch) = (toolkit::describe(home, env), env.and_then(toolkit::torch));
-    ui::row("nvcc", super::list::summary(&found));
+    render::row("nvcc", super::list::summary(&found));
     let faults = found.faults(torch.as_ref());
-    faults.iter().cloned().for_each(ui::warn);
+    faults.iter().cloned().for_each(render::warn);
 
     let (card, capability) = choose_card(&observation.finish(), args.device.as_ref())?;
     let (gpu, no_card) = (card.as_ref().ok().map(|card| card.index), card.as_ref().err().cloned());
@@ -165,7 +165,7 @@ pub fn run(args: &Args, env: Option<&Env>, global: &Global) -> Result<Exit> {
     let problem = steps.first_failure.map(|problem| problem.hint(hint)).or(required);
     let proven = steps.checks.iter().all(|check| check.status == Status::Passed);
     if !proven && problem.is_none() {
-        ui::out(ui::styled(ui::CAUTION, msg!("toolkit-not-all-ran")));
+        render::out(render::styled(render::CAUTION, msg!("toolkit-not-all-ran")));
     }
-    Ok(ui::finish(&Report { toolkit: found, proven, checks: steps.checks }, problem.as_ref()))
+    Ok(render::finish(&Report { toolkit: found, proven, checks: steps.checks }, problem.as_ref()))
 }

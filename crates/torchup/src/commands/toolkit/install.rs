@@ -10,8 +10,8 @@ use torchup_host::places;
 pub use torchup_ops::toolkit::Report;
 use torchup_ops::toolkit::install;
 
-use crate::options::Global;
-use crate::ui;
+use crate::args::options::Global;
+use crate::render;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -25,12 +25,12 @@ pub fn run(args: &Args, name: Option<&Path>, global: &Global) -> Result<Exit> {
     let from =
         args.from.as_deref().map(|from| if from == "conda" { Supplier::Conda } else { Supplier::Wheels });
     let (env, report): (_, Report) = install(&global.context(), name, from, args.with_compiler)?;
-    ui::row("nvcc", super::list::summary(&report.toolkit));
+    render::row("nvcc", super::list::summary(&report.toolkit));
     let activate = activation::command(&env, places::shell());
-    ui::out(if report.changed {
+    render::out(if report.changed {
         msg!("toolkit-installed", activate = activate)
     } else {
         msg!("toolkit-unchanged")
     });
-    Ok(ui::finish(&report, None))
+    Ok(render::finish(&report, None))
 }

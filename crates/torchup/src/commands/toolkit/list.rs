@@ -12,7 +12,7 @@ use torchup_core::version::MajorMinor;
 use torchup_core::{msg, text};
 use torchup_host::{places, toolkit};
 
-use crate::ui;
+use crate::render;
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Listed {
@@ -61,7 +61,7 @@ pub fn run(env: Option<&Env>) -> Exit {
     };
     let toolkits: Vec<Listed> = toolkits.into_iter().map(listed).collect();
 
-    ui::row(
+    render::row(
         "torch",
         env.zip(torch.as_ref()).map_or_else(
             || msg!("toolkit-no-torch-row"),
@@ -72,29 +72,31 @@ pub fn run(env: Option<&Env>) -> Exit {
         ),
     );
     for one in &toolkits {
-        let mark = one.picked.then(|| format!("  {}", ui::styled(ui::BOLD, msg!("toolkit-picked"))));
-        ui::row("nvcc", format_args!("{}{}", summary(&one.toolkit), mark.unwrap_or_default()));
+        let mark = one.picked.then(|| format!("  {}", render::styled(render::BOLD, msg!("toolkit-picked"))));
+        render::row("nvcc", format_args!("{}{}", summary(&one.toolkit), mark.unwrap_or_default()));
         match torch.as_ref().map(|torch| Some(torch.cuda) == one.toolkit.cuda) {
-            _ if !one.faults.is_empty() => ui::subrow(ui::styled(ui::BAD, text::join(&one.faults, "; "))),
-            Some(true) => ui::subrow(ui::styled(ui::GOOD, msg!("toolkit-suits"))),
-            Some(false) => ui::subrow(ui::styled(ui::GOOD, msg!("toolkit-suits-other-minor"))),
+            _ if !one.faults.is_empty() => {
+                render::subrow(render::styled(render::BAD, text::join(&one.faults, "; ")));
+            }
+            Some(true) => render::subrow(render::styled(render::GOOD, msg!("toolkit-suits"))),
+            Some(false) => render::subrow(render::styled(render::GOOD, msg!("toolkit-suits-other-minor"))),
             None => {}
         }
     }
     if toolkits.is_empty() {
-        ui::row("nvcc", msg!("toolkit-none"));
+        render::row("nvcc", msg!("toolkit-none"));
     }
     for one in &cudnn {
-        ui::row("cuDNN", format_args!("{}  {}", one.version, places::for_display(&one.path).display()));
+        render::row("cuDNN", format_args!("{}  {}", one.version, places::for_display(&one.path).display()));
     }
     if let Some(home) = picked.filter(|_| toolkits.iter().all(|one| !one.picked)) {
-        ui::warn(msg!("toolkit-home-has-no-nvcc", path = home.display()));
+        render::warn(msg!("toolkit-home-has-no-nvcc", path = home.display()));
     }
-    ui::out("");
-    ui::out(msg!("toolkit-not-needed"));
+    render::out("");
+    render::out(msg!("toolkit-not-needed"));
     if torch.is_some() && !toolkits.iter().any(|one| one.picked && one.faults.is_empty()) {
-        ui::out(msg!("toolkit-install-hint"));
+        render::out(msg!("toolkit-install-hint"));
     }
     let (env, torch_cuda) = (env.map(|env| env.root.clone()), torch.map(|torch| torch.cuda));
-    ui::finish(&Report { env, torch_cuda, toolkits, cudnn }, None)
+    render::finish(&Report { env, torch_cuda, toolkits, cudnn }, None)
 }

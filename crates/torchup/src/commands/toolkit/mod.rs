@@ -11,7 +11,7 @@ use torchup_core::env::Env;
 use torchup_core::problem::{Exit, Result};
 use torchup_host::env;
 
-use crate::options::Global;
+use crate::args::options::Global;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -14,8 +14,8 @@ use torchup_core::{msg, text};
 use torchup_host::driver::{self, Detail};
 use torchup_host::toolkit;
 
-use crate::options::parsed;
-use crate::ui;
+use crate::args::options::parsed;
+use crate::render;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -40,11 +40,11 @@ pub struct Report {
 }
 
 fn show(title: &Message, steps: &[Step]) {
-    ui::out("");
-    ui::out(ui::styled(ui::BOLD, title));
+    render::out("");
+    render::out(render::styled(render::BOLD, title));
     for (number, step) in (1..).zip(steps) {
-        ui::out(format_args!("{number}. {}", step.text));
-        step.commands.iter().for_each(|command| ui::out(format_args!("     {command}")));
+        render::out(format_args!("{number}. {}", step.text));
+        step.commands.iter().for_each(|command| render::out(format_args!("     {command}")));
     }
 }
 
@@ -68,7 +68,7 @@ pub fn run(args: &Args, env: Option<&Env>) -> Result<Exit> {
     let shown_cards = text::list(&cards);
     if cards.is_empty() {
         cards.extend(system.pci.iter().flatten().filter_map(generation));
-        ui::warn(if cards.is_empty() { msg!("system-no-cards") } else { msg!("system-cards-from-pci") });
+        render::warn(if cards.is_empty() { msg!("system-no-cards") } else { msg!("system-cards-from-pci") });
     }
     let machine = Machine {
         distro,
@@ -79,23 +79,23 @@ pub fn run(args: &Args, env: Option<&Env>) -> Result<Exit> {
         cuda: args.cuda.or_else(|| Some(toolkit::torch(env?)?.cuda)),
     };
     if !machine.cards_agree() {
-        ui::warn(msg!("system-cards-disagree"));
+        render::warn(msg!("system-cards-disagree"));
     }
     let cuda = machine.best_cuda();
     if machine.cuda_is_too_new() {
-        ui::warn(msg!("system-cuda-too-new", cuda = cuda));
+        render::warn(msg!("system-cuda-too-new", cuda = cuda));
     }
     if let Some(first) = machine.first_cuda().filter(|&first| first > cuda) {
-        ui::warn(msg!("system-cuda-too-old", cuda = cuda, first = first));
+        render::warn(msg!("system-cuda-too-old", cuda = cuda, first = first));
     }
     if let Some(wanted) = machine.cuda.filter(|&wanted| wanted != cuda) {
-        ui::warn(msg!("system-cuda-moved", wanted = wanted, cuda = cuda, distro = distro.name()));
+        render::warn(msg!("system-cuda-moved", wanted = wanted, cuda = cuda, distro = distro.name()));
     }
     if Catalog::embedded().driver_row(cuda).is_none() {
-        ui::warn(msg!("system-cuda-unknown", cuda = cuda));
+        render::warn(msg!("system-cuda-unknown", cuda = cuda));
     }
     if is_here && system.container {
-        ui::warn(msg!("system-container"));
+        render::warn(msg!("system-container"));
     }
     let report = Report {
         distro: distro.name(),
@@ -105,19 +105,19 @@ pub fn run(args: &Args, env: Option<&Env>) -> Result<Exit> {
         repair_driver: machine.repair_steps(),
         install_toolkit: machine.toolkit_steps(),
     };
-    ui::row(
+    render::row(
         msg!("label-system"),
         format_args!("{}{}", report.distro, if machine.wsl { " (WSL)" } else { "" }),
     );
     if !shown_cards.is_empty() {
-        ui::row("GPU", shown_cards);
+        render::row("GPU", shown_cards);
     }
     if let Some(driver) = driver.filter(|_| here.nvidia() == Nvidia::Working) {
-        ui::row(msg!("label-driver"), msg!("system-driver-answers", driver = driver));
+        render::row(msg!("label-driver"), msg!("system-driver-answers", driver = driver));
     }
-    ui::out(msg!("system-preface"));
+    render::out(msg!("system-preface"));
     show(&msg!("system-title-driver"), &report.install_driver);
     show(&msg!("system-title-repair"), &report.repair_driver);
     show(&msg!("system-title-toolkit"), &report.install_toolkit);
-    Ok(ui::finish(&report, None))
+    Ok(render::finish(&report, None))
 }

@@ -56,7 +56,7 @@ impl Global {
             no_cache: self.no_cache,
         };
         Context {
-            notifier: Arc::new(crate::ui::Terminal),
+            notifier: Arc::new(crate::render::Terminal),
             storage_options,
             offline: self.offline,
             language: self.lang.clone(),

@@ -6,7 +6,7 @@
 use clap::{Arg, Command};
 use torchup_core::{msg, text};
 
-use crate::ui;
+use crate::render;
 
 fn words(id: &str) -> String {
     torchup_core::message::lookup(id).unwrap_or_default()
@@ -47,7 +47,7 @@ fn describe_argument(argument: Arg, command: &str) -> Arg {
 }
 
 fn describe_as(command: Command, id: &str) -> Command {
-    let heading = ui::BOLD.underline();
+    let heading = render::BOLD.underline();
     let usage = format!("{heading}{}{heading:#}", words("help-heading-usage"));
     command
         .about(words(id))
@@ -85,7 +85,7 @@ mod tests {
     #[test]
     fn every_command_and_option_has_help() {
         crate::messages::init(Some("en"));
-        let command = describe(crate::cli::Cli::command());
+        let command = describe(crate::args::Cli::command());
         assert_eq!(undescribed(&command), Vec::<String>::new());
     }
 }

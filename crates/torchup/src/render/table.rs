@@ -86,7 +86,7 @@ mod tests {
     #[test]
     fn chinese_takes_two_columns_and_colour_none() {
         assert_eq!(pad("显存", 6), "显存  ");
-        assert_eq!(width(&safe::styled(crate::ui::BOLD, "GPU")), 3);
+        assert_eq!(width(&safe::styled(crate::render::BOLD, "GPU")), 3);
         assert_eq!(shorten("训练一个模型", 8), "训练...");
     }
 }

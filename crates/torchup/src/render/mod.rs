@@ -25,7 +25,7 @@ use torchup_core::problem::{Exit, Problem, Result};
 use torchup_core::text::with_invisibles_shown;
 use torchup_ops::{Outcome, Refusal};
 
-use crate::options::Global;
+use crate::args::options::Global;
 pub use events::{Terminal, show_node};
 pub use progress::Progress;
 pub use safe::styled;

@@ -1,13 +1,17 @@
 //! The command line. Help texts are in the message catalog: see `help.rs`.
 
+pub mod help;
+pub mod options;
+mod usage;
+
 use std::ffi::OsString;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use torchup_core::problem::{Exit, Result};
 
-use crate::options::Global;
-use crate::{commands, help, messages, ui, usage};
+use self::options::Global;
+use crate::{commands, messages, render};
 
 #[derive(Debug, Parser)]
 #[command(name = "torchup", version, max_term_width = 110)]
@@ -76,7 +80,7 @@ pub fn parse(arguments: &[OsString]) -> Result<Cli, Exit> {
     messages::init(after_option.or_else(|| own.iter().find_map(|word| word.strip_prefix("--lang="))));
 
     if let Ok(cli) = Cli::try_parse_from(arguments) {
-        ui::init(&cli.global);
+        render::init(&cli.global);
         if cli.global.verbose > 1 {
             crate::command_log::start();
         }
@@ -88,9 +92,9 @@ pub fn parse(arguments: &[OsString]) -> Result<Cli, Exit> {
     };
     let json = own.contains(&"--json");
     if error.use_stderr() && (json || error.kind() != ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand) {
-        ui::init(&Global { json, ..Global::default() });
-        return Err(ui::fail(&usage::problem(&error)));
+        render::init(&Global { json, ..Global::default() });
+        return Err(render::fail(&usage::problem(&error)));
     }
-    ui::note_written(error.print());
+    render::note_written(error.print());
     Err(if error.use_stderr() { Exit::BadInput } else { Exit::Done })
 }

@@ -99,7 +99,7 @@ pub(super) fn json_text(json: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ui::{BAD, BOLD};
+    use crate::render::{BAD, BOLD};
 
     #[test]
     fn only_our_own_styles_reach_the_terminal() {

@@ -91,6 +91,33 @@ pub trait Notifier: Send + Sync {
     fn conceal(&self, variables: &UrlVariables);
 }
 
+/// Passes on everything but events.
+struct WithoutEvents(Arc<dyn Notifier>);
+
+impl Notifier for WithoutEvents {
+    fn tell(&self, _: Event) {}
+
+    fn warn(&self, message: Message) {
+        self.0.warn(message);
+    }
+
+    fn note(&self, message: Message) {
+        self.0.note(message);
+    }
+
+    fn confirm(&self, question: Message) -> Result<(), Refusal> {
+        self.0.confirm(question)
+    }
+
+    fn progress(&self, title: Message) -> Box<dyn Progress> {
+        self.0.progress(title)
+    }
+
+    fn conceal(&self, variables: &UrlVariables) {
+        self.0.conceal(variables);
+    }
+}
+
 #[derive(Clone)]
 pub struct Context {
     pub notifier: Arc<dyn Notifier>,
@@ -103,6 +130,11 @@ pub struct Context {
 impl Context {
     pub fn storage(&self) -> Result<Storage> {
         Storage::resolve(&self.storage_options)
+    }
+
+    /// For a step whose own result is no part of this command's.
+    pub fn without_events(&self) -> Self {
+        Self { notifier: Arc::new(WithoutEvents(self.notifier.clone())), ..self.clone() }
     }
 
     pub fn tell(&self, event: Event) {

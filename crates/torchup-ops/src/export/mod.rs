@@ -2,6 +2,7 @@
 
 pub mod bundle;
 mod files;
+pub mod write;
 
 use torchup_core::catalog::{Catalog, FAMILY};
 use torchup_core::env::{Env, EnvKind};

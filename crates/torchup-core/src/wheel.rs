@@ -57,6 +57,15 @@ impl Wheel {
         })
     }
 
+    /// `tag` is as `py3-none-any`.
+    pub fn has_tag(&self, tag: &str) -> bool {
+        let own = [&self.python_tags, &self.abi_tags, &self.platform_tags];
+        let has = |(own, part): (&&String, &str)| {
+            own.split('.').any(|one| part.split('.').any(|other| one == other))
+        };
+        tag.split('-').count() == own.len() && own.iter().zip(tag.split('-')).all(has)
+    }
+
     pub fn fits_platform(&self, platform: Platform) -> bool {
         self.platform_tags.split('.').any(|tag| tag == "any" || platform.accepts_wheel_tag(tag))
     }

@@ -293,6 +293,7 @@ impl Setup<'_> {
             torch: choice.name(),
             variant: Some(choice.variant.clone()),
             cpu_on_purpose: self.request.options.build.backend == Some(Variant::Cpu),
+            as_of: self.request.options.project.as_of.clone(),
             to_rebuild: built.stale.clone(),
             // conda has just put back all that it can.
             never_installed: missing::of_conda(env),

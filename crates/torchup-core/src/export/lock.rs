@@ -81,6 +81,9 @@ pub struct Stamp {
     pub torch_index: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub built_against_torch: Vec<String>,
+    /// The packages that came with the env's Python. Each Python has its own, so they have no entry.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub from_python: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -228,7 +231,7 @@ pub fn is_lock_name(name: &str) -> bool {
     matches!(name.split('.').collect::<Vec<_>>()[..], ["pylock", "toml"] | ["pylock", _, "toml"])
 }
 
-fn environment(platform: Platform) -> &'static str {
+pub(super) fn environment(platform: Platform) -> &'static str {
     match platform {
         Platform::LinuxX86_64 => "sys_platform == 'linux' and platform_machine == 'x86_64'",
         Platform::LinuxAarch64 => "sys_platform == 'linux' and platform_machine == 'aarch64'",
@@ -259,6 +262,7 @@ impl PyLock {
             platform: frozen.platform,
             torch_index: frozen.sources.torch_index.clone(),
             built_against_torch: frozen.built_against_torch().map(|package| package.name.clone()).collect(),
+            from_python: Vec::new(),
         };
         Self { packages, stamp }
     }
@@ -324,7 +328,9 @@ impl PyLock {
     /// What this project asks for and the lock does not hold.
     pub fn unmet(&self, project: &Project) -> Vec<Requirement> {
         let held: Vec<Package> = self.packages.iter().map(Entry::package).collect();
-        super::unmet(&held, project, self.stamp.platform, self.stamp.python)
+        let mut needs = super::unmet(&held, project, self.stamp.platform, self.stamp.python);
+        needs.retain(|need| self.stamp.from_python.iter().all(|name| name != need.name()));
+        needs
     }
 
     /// Changes when the packages do, and not when only their source does.
@@ -347,7 +353,7 @@ impl PyLock {
 
     /// Holds a plan to the locked files. One that PyPI has comes from the user's own index or mirror.
     pub fn tighten(&self, plan: &mut Plan, target: &Target) {
-        plan.additions.clear();
+        plan.additions.retain(|name| self.stamp.from_python.iter().any(|own| own == name));
         plan.no_dependencies = true;
         plan.notes.push(msg!("lock-held", count = self.packages.len()));
         let lines =

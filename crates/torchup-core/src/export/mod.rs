@@ -3,6 +3,7 @@
 pub mod dockerfile;
 pub mod dockerignore;
 pub mod lock;
+pub mod provenance;
 pub mod pyproject;
 #[cfg(test)]
 mod tests;
@@ -186,6 +187,8 @@ pub struct Frozen {
     pub platform: Platform,
     pub cards: Vec<Capability>,
     pub packages: Vec<Package>,
+    /// The packages that the project wants at another version, or that the env lacks.
+    pub unmet: Vec<String>,
     pub sources: Sources,
     pub conda: CondaPart,
 }

@@ -65,6 +65,23 @@ fn set(table: &mut dyn TableLike, key: &str, new: impl Into<Value>) {
     }
 }
 
+/// The list that can be added to.
+fn dependencies(document: &mut DocumentMut) -> Edit<&mut Array> {
+    let is_static = document.get("project").is_some_and(|project| {
+        let mut dynamic = project.get("dynamic").and_then(Item::as_array).into_iter().flatten();
+        !dynamic.any(|field| field.as_str() == Some("dependencies"))
+    });
+    let (parent, key) = if is_static { ("project", "dependencies") } else { ("dependency-groups", "dev") };
+    array(table(document.as_table_mut(), parent)?, key)
+}
+
+fn source_of_file(url: &str) -> InlineTable {
+    match url::Url::parse(url).ok().and_then(|url| url.to_file_path().ok()) {
+        Some(path) => InlineTable::from_iter([("path", path.to_string_lossy().as_ref())]),
+        None => InlineTable::from_iter([(if url.starts_with("./") { "path" } else { "url" }, url)]),
+    }
+}
+
 fn set_index(uv: &mut dyn TableLike, name: &str, url: &str, kind: Option<&str>) -> Edit<()> {
     let is_it = |entry: &dyn TableLike| entry.get("name").and_then(Item::as_str) == Some(name);
     if !uv.contains_key("index") {
@@ -133,6 +150,56 @@ impl Frozen {
         Ok(())
     }
 
+    /// For the markers of lines that hold on the export's own platform and Python alone.
+    fn marker(&self) -> String {
+        format!("python_version == '3.{}' and {}", self.python.minor, super::lock::environment(self.platform))
+    }
+
+    /// Gives each package that is known by its file that file as its source, unless the text names it already.
+    fn name_files(&self, document: &mut DocumentMut) -> Edit<()> {
+        for package in self.packages.iter().filter(|package| !package.is_family() && !package.name.is_empty())
+        {
+            let Origin::Archive { url, .. } = &package.origin else { continue };
+            if without_credentials(&document.to_string()).contains(url.trim_start_matches("./")) {
+                continue;
+            }
+            let list = dependencies(document)?;
+            match position(list, &package.name).and_then(|at| list.get(at)?.as_str()) {
+                Some(line) if line.contains('@') => continue,
+                Some(_) => {}
+                None => append(list, format!("{} ; {}", package.name, self.marker())),
+            }
+            let sources = table(table(table(document.as_table_mut(), "tool")?, "uv")?, "sources")?;
+            let written =
+                sources.iter().map(|(key, _)| key.to_owned()).find(|key| normalize(key) == package.name);
+            set(sources, written.as_ref().unwrap_or(&package.name), source_of_file(url));
+        }
+        Ok(())
+    }
+
+    /// Holds the other packages at the env's versions. An earlier export's pins are known by their marker,
+    /// and go.
+    fn pin_the_rest(&self, uv: &mut dyn TableLike) -> Edit<()> {
+        // torch pins its own libraries, and `uv sync` installs no pip.
+        let is_pinned = |package: &&Package| {
+            package.origin == Origin::Index
+                && !(package.is_family() || package.is_runtime() || package.name == "pip")
+                && !self.unmet.contains(&package.name)
+        };
+        let ending = format!(" ; {}", self.marker());
+        let pins: Vec<String> =
+            self.packages.iter().filter(is_pinned).map(|package| package.line() + &ending).collect();
+        let list = array(uv, "constraint-dependencies")?;
+        let is_outdated = |line: &str| line.ends_with(&ending) && pins.iter().all(|pin| pin != line);
+        list.retain(|item| !item.as_str().is_some_and(is_outdated));
+        for pin in &pins {
+            if list.iter().all(|item| item.as_str() != Some(pin)) {
+                append(list, pin);
+            }
+        }
+        Ok(())
+    }
+
     /// Ties each package to its index, unless the file has a source for it.
     fn name_routes(&self, uv: &mut dyn TableLike) -> Edit<()> {
         let sources = uv.get("sources").and_then(Item::as_table_like).into_iter().flat_map(TableLike::iter);
@@ -167,13 +234,7 @@ impl Frozen {
             }
             self.ask_for_own_code(document)?;
         }
-        let is_static = document.get("project").is_some_and(|project| {
-            let mut dynamic = project.get("dynamic").and_then(Item::as_array).into_iter().flatten();
-            !dynamic.any(|field| field.as_str() == Some("dependencies"))
-        });
-        let (parent, key) =
-            if is_static { ("project", "dependencies") } else { ("dependency-groups", "dev") };
-        let list = array(table(document.as_table_mut(), parent)?, key)?;
+        let list = dependencies(document)?;
         for package in self.family() {
             if position(list, &package.name).is_none() {
                 append(list, &package.name);
@@ -214,9 +275,7 @@ impl Frozen {
             let written = keys.find(|(key, _)| normalize(key) == package.name).map(|(key, _)| key.to_owned());
             drop(keys);
             let source = match (&package.origin, &index) {
-                (Origin::Archive { url, .. }, _) => {
-                    InlineTable::from_iter([(if url.starts_with("./") { "path" } else { "url" }, url)])
-                }
+                (Origin::Archive { url, .. }, _) => source_of_file(url),
                 (Origin::Index, Some((name, _))) if self.platform.os() != Os::Macos => {
                     InlineTable::from_iter([("index", name.as_str()), ("marker", "sys_platform != 'darwin'")])
                 }
@@ -264,8 +323,10 @@ impl Frozen {
             .parse()
             .map_err(|error: toml_edit::TomlError| msg!("export-toml-wrong", reason = error))?;
         self.ask_for_family(&mut document, direct)?;
+        self.name_files(&mut document)?;
         let uv = table(table(document.as_table_mut(), "tool")?, "uv")?;
         self.constrain(uv)?;
+        self.pin_the_rest(uv)?;
         self.name_sources(uv)?;
         self.name_routes(uv)?;
         Ok(document.to_string())

@@ -22,6 +22,7 @@ fn frozen() -> Frozen {
             package("torch", "2.7.1+cu128"),
             package("triton", "3.3.1"),
         ],
+        unmet: Vec::new(),
         sources: Sources { torch_index: Some("http://index.test/whl".into()), ..Sources::default() },
         conda: CondaPart::default(),
     }
@@ -109,6 +110,19 @@ fn pyproject_keeps_comments_and_a_second_export_changes_nothing() {
     assert!(after.contains("url = \"http://index.test/whl/cu128\"\nexplicit = true"));
     assert_eq!(frozen().pyproject(&after, &[]).unwrap(), after);
     assert_eq!(frozen().pyproject("tool = 1", &[]).unwrap_err().id, "export-pyproject-type");
+}
+
+#[test]
+fn pyproject_pins_follow_the_env_and_leave_the_users_limits() {
+    let before = "[project]\nname = 'x'\n[tool.uv]\nconstraint-dependencies = ['numpy>=1']\n";
+    let mut frozen = frozen();
+    let first = frozen.pyproject(before, &[]).unwrap();
+    assert!(first.contains("numpy==2.1.0 ; python_version == '3.11' and sys_platform == 'linux'"), "{first}");
+    frozen.packages[0] = package("numpy", "2.2.0");
+    let second = frozen.pyproject(&first, &[]).unwrap();
+    assert!(second.contains("'numpy>=1'") && second.contains("numpy==2.2.0") && !second.contains("2.1.0"));
+    frozen.unmet.push("numpy".into());
+    assert!(!frozen.pyproject(&second, &[]).unwrap().contains("numpy=="));
 }
 
 #[test]

@@ -92,12 +92,27 @@ pub fn dependencies(packages: &[Distribution]) -> Dependencies {
     Dependencies(packages.iter().map(of_package).collect())
 }
 
+/// One line of a RECORD.
+pub struct Recorded {
+    /// Absolute.
+    pub path: PathBuf,
+    /// In URL-safe base64.
+    pub sha256: Option<String>,
+    pub size: Option<u64>,
+}
+
 /// The files that a package's RECORD lists, as absolute paths.
 pub fn files(package: &Distribution) -> Vec<PathBuf> {
+    recorded(package).into_iter().map(|file| file.path).collect()
+}
+
+pub fn recorded(package: &Distribution) -> Vec<Recorded> {
     let site_packages = package.dist_info.parent().unwrap_or(Path::new(""));
     let file = |line: &str| {
         // The hash and the size never hold a comma, and the path may.
-        let listed = line.rsplitn(3, ',').nth(2)?.trim_matches('"').replace("\"\"", "\"");
+        let mut fields = line.rsplitn(3, ',');
+        let (size, hash) = (fields.next()?.parse().ok(), fields.next()?.strip_prefix("sha256="));
+        let listed = fields.next()?.trim_matches('"').replace("\"\"", "\"");
         let mut path = site_packages.to_owned();
         for part in Path::new(&listed).components() {
             if part == Component::ParentDir {
@@ -106,7 +121,7 @@ pub fn files(package: &Distribution) -> Vec<PathBuf> {
                 path.push(part);
             }
         }
-        Some(path)
+        Some(Recorded { path, sha256: hash.map(|hash| hash.trim_end_matches('=').to_owned()), size })
     };
     read(&package.dist_info.join("RECORD")).lines().filter_map(file).collect()
 }

@@ -30,6 +30,9 @@ pub struct Record {
     pub variant: Option<Variant>,
     /// `--torch-backend cpu` was given, so a CPU build beside a GPU is no fault.
     pub cpu_on_purpose: bool,
+    /// The `--as-of` of the last set-up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub as_of: Option<String>,
     pub proof: Option<Proof>,
     /// Packages that may still be built for an earlier torch, or `*`.
     #[serde(skip_serializing_if = "Vec::is_empty")]

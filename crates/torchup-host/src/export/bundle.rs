@@ -55,10 +55,14 @@ pub fn looks_like_one(path: &Path) -> bool {
 }
 
 pub fn sha256_of(path: &Path) -> Result<String> {
-    let (mut file, mut hasher, mut buffer) = (fs_err::File::open(path)?, Sha256::new(), vec![0; 1 << 20]);
+    Ok(store::hex(&digest_of(path)?))
+}
+
+pub(super) fn digest_of(path: &Path) -> Result<Vec<u8>> {
+    let (mut file, mut hasher, mut buffer) = (fs_err::File::open(path)?, Sha256::new(), vec![0; 1 << 16]);
     loop {
         match file.read(&mut buffer)? {
-            0 => return Ok(store::hex(&hasher.finalize())),
+            0 => return Ok(hasher.finalize().to_vec()),
             count => hasher.update(&buffer[..count]),
         }
     }
@@ -245,6 +249,8 @@ impl Draft {
 /// A bundle whose every file has the hash that its manifest gives.
 pub struct Bundle {
     pub folder: PathBuf,
+    /// The archive, if `folder` is only an unpacked copy of one.
+    pub archive: Option<PathBuf>,
     manifest: Manifest,
     _unpacked: Option<Scratch>,
 }
@@ -287,7 +293,12 @@ impl Bundle {
             }
         }
         if wrong.is_empty() {
-            Ok(Self { folder, manifest, _unpacked: unpacked })
+            Ok(Self {
+                folder,
+                archive: path.is_file().then(|| path.to_owned()),
+                manifest,
+                _unpacked: unpacked,
+            })
         } else {
             Err(wrong.iter().take(SHOWN_FILES).fold(damaged(), Problem::detail))
         }

@@ -1,6 +1,8 @@
 //! What an env holds and where each package came from; and bundles on disk.
 
 pub mod bundle;
+pub mod compare;
+pub mod contents;
 pub mod context;
 pub mod repack;
 pub mod written;

@@ -23,8 +23,14 @@ pub(crate) fn tags(package: &Distribution) -> Vec<String> {
     wheel.lines().filter_map(|line| Some(line.strip_prefix("Tag:")?.trim().to_owned())).collect()
 }
 
+/// The scripts that an installer makes for the package.
+pub(super) fn launchers(package: &Distribution) -> Vec<String> {
+    let entry_points = read(&package.dist_info.join("entry_points.txt"));
+    entry_points.lines().filter_map(|line| Some(line.split_once('=')?.0.trim().to_owned())).collect()
+}
+
 /// The file's path in the wheel; `None` for what an installer makes anew.
-fn member(env: &Env, package: &Distribution, launchers: &[&str], file: &Path) -> Option<String> {
+fn member(env: &Env, package: &Distribution, launchers: &[String], file: &Path) -> Option<String> {
     let slashed = |path: &Path| text::join(path.iter().map(|part| part.to_string_lossy()), "/");
     let name = places::file_name(file);
     if let Ok(inside) = file.strip_prefix(package.dist_info.parent()?) {
@@ -34,14 +40,15 @@ fn member(env: &Env, package: &Distribution, launchers: &[&str], file: &Path) ->
     }
     let data = places::file_name(&package.dist_info).replace(".dist-info", ".data");
     if let Ok(script) = file.strip_prefix(scripts_folder(&env.root)) {
-        let is_launcher = launchers.contains(&name.trim_end_matches(".exe")) || name.starts_with("pip3");
+        let is_launcher =
+            launchers.iter().any(|own| own == name.trim_end_matches(".exe")) || name.starts_with("pip3");
         return (!is_launcher).then(|| format!("{data}/scripts/{}", slashed(script)));
     }
     Some(format!("{data}/data/{}", slashed(file.strip_prefix(&env.root).ok()?)))
 }
 
 /// A script's first line names this env's Python, directly or by way of `sh`.
-fn portable_script(script: Vec<u8>) -> Vec<u8> {
+pub(super) fn portable_script(script: Vec<u8>) -> Vec<u8> {
     let Ok(text) = std::str::from_utf8(&script) else { return script };
     let body = match text.strip_prefix("#!/bin/sh\n'''exec'") {
         Some(rest) => rest.split_once("' '''\n"),
@@ -64,9 +71,7 @@ pub fn wheel(env: &Env, package: &Distribution, folder: &Path) -> Result<PathBuf
         );
     }
     let path = folder.join(format!("{name}-{}-{}-{}.whl", field(0), field(1), field(2)));
-    let entry_points = read(&package.dist_info.join("entry_points.txt"));
-    let launchers: Vec<&str> =
-        entry_points.lines().filter_map(|line| Some(line.split_once('=')?.0.trim())).collect();
+    let launchers = launchers(package);
 
     crate::owned::write_whole(&path, |staged| {
         let mut archive = zip::ZipWriter::new(BufWriter::new(staged));

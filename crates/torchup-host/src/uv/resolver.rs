@@ -59,9 +59,7 @@ impl Resolver for IntoEnv<'_> {
             uv.pip_install(&env.interpreter, query, true, &mut |line| on_line(line))
         });
         let mut packages = resolved.map_err(ResolveError::of_uv)?;
-        let query = uv.with_rescued(query);
-        uv.find_in_folders(&mut packages, &query, python);
-        uv.find_on_indexes(&mut packages, &query, &env.interpreter).map_err(ResolveError::of_uv)?;
+        uv.find_files(&mut packages, query, python, &env.interpreter).map_err(ResolveError::of_uv)?;
         Ok(packages)
     }
 }
@@ -90,6 +88,19 @@ impl Uv {
 
     pub(super) fn files(&self, query: &Query, python: Python) -> Result<Vec<Locked>> {
         answers::files(&self.compile(AS_PYLOCK, query, python)?).map_err(Problem::failed)
+    }
+
+    /// Fills in the source and the files of the packages that this query chose.
+    pub fn find_files(
+        &self,
+        packages: &mut [Locked],
+        query: &Query,
+        python: PythonVersion,
+        interpreter: &Path,
+    ) -> Result<()> {
+        let query = self.with_rescued(query);
+        self.find_in_folders(packages, &query, python);
+        self.find_on_indexes(packages, &query, interpreter)
     }
 
     /// Where all sources are folders, a package that has one wheel there needs no question to uv.

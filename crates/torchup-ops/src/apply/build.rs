@@ -136,11 +136,17 @@ impl Applier<'_, '_> {
     ) -> Result<Vec<Locked>, ResolveError> {
         let uv = self.sources.uv()?;
         let names = query.requirements.last().and_then(|line| line.name()).map(str::to_owned);
-        let installed = self.change.transaction()?.install_wheels(uv, names, || {
+        let mut installed = self.change.transaction()?.install_wheels(uv, names, || {
             restore_records(env, |name| query.reinstall.contains(name))?;
             uv.install(&env.interpreter, query, &mut |line| progress.update(line))
         })?;
         self.change.packages_changed |= !installed.is_empty();
+        let mut lookup = query.clone();
+        if lookup.terms.builds != Builds::Refused {
+            lookup.terms.builds = Builds::Isolated;
+        }
+        // They are installed by now. If this fails, `export` finds their files by comparing.
+        let _ = uv.find_files(&mut installed, &lookup, self.lock.python, &env.interpreter);
         Ok(installed)
     }
 
@@ -150,7 +156,10 @@ impl Applier<'_, '_> {
             let constraints = build.constraints.clone();
             let query = Query { constraints, ..Query::new([Requirement::own(tool)], build.terms.clone()) };
             // A build that needs a tool which cannot be had says so itself.
-            let _ = self.run_uv(env, &query, progress);
+            if let Ok(installed) = self.run_uv(env, &query, progress) {
+                let receipts = Receipt::of_all(&installed.iter().collect::<Vec<_>>());
+                let _ = Receipts::add(env, receipts, &self.sources.settings.variables);
+            }
         }
     }
 

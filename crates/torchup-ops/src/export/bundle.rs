@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use torchup_core::export::lock::{self, Entry, Hashes, PyLock};
+use torchup_core::export::provenance::problem_of_doubts;
 use torchup_core::export::{Frozen, Needs, Origin, Package, Sources};
-use torchup_core::problem::{Problem, Result};
+use torchup_core::problem::{Exit, Problem, Result};
 use torchup_core::requirement::Requirement;
 use torchup_core::resolve::Query;
 use torchup_core::wheel::Wheel;
@@ -12,12 +13,14 @@ use torchup_core::{msg, text};
 use torchup_host::download::{self, File};
 use torchup_host::env::packages;
 use torchup_host::export::bundle::{self, Draft, WHEELS};
+use torchup_host::export::compare::Installed;
 use torchup_host::export::repack;
 use torchup_host::python::discover;
 use torchup_host::uv;
 use torchup_host::{disk, places, store, wheelhouse};
 
 use super::Export;
+use super::confirm::Confirmed;
 
 /// Which Python goes into the bundle.
 #[derive(Debug, Clone, Copy)]
@@ -55,6 +58,12 @@ impl Export {
         if fits { draft.copy_wheel(&built) } else { Err(refusal()) }
     }
 
+    fn is_condas_binary(&self, name: &str) -> bool {
+        let installed = self.env.iter().flat_map(packages::list).filter(|package| package.name == name);
+        self.is_from_conda(name)
+            && installed.flat_map(|package| Installed::tags(&package)).any(|tag| !tag.ends_with("-any"))
+    }
+
     fn gather_wheels(&self, draft: &Draft, is_archive: bool) -> Result<Vec<PathBuf>> {
         let is_editable =
             |package: &&Package| matches!(package.origin, Origin::Folder { editable: true, .. });
@@ -71,8 +80,18 @@ impl Export {
             self.env.is_some() && (self.request.sources.settings.offline || package.needs != Needs::Nothing)
         };
         let (at_hand, listed): (Vec<&Package>, Vec<&Package>) = held.into_iter().partition(is_at_hand);
+        self.warn_of_unnamed(&listed);
+        let Confirmed { packages, mut from_python, doubts } = self.confirm(&listed)?;
+        // What conda compiled needs conda's libraries.
+        let (of_conda, doubts): (Vec<_>, Vec<_>) =
+            doubts.into_iter().partition(|(name, _)| self.is_condas_binary(name));
+        problem_of_doubts(&of_conda, |_| true).map_or(Ok(()), Err)?;
+        from_python.retain(|name| !self.is_from_conda(name));
+        let at_hand = at_hand.into_iter().map(|package| package.name.clone());
+        let repacked: Vec<String> =
+            at_hand.chain(from_python).chain(doubts.into_iter().map(|(name, _)| name)).collect();
         let (mut wheels, mut remote) = (Vec::new(), Vec::new());
-        for entry in self.entries_of(&listed)? {
+        for entry in packages.into_iter().map(Entry::from) {
             let file = entry.best_wheel(self.frozen.python, &self.request.target);
             match file.map(|file| (file, wheelhouse::local_path(file.location()))) {
                 Some((_, Some(path))) if path.is_file() => wheels.push(draft.copy_wheel(&path)?),
@@ -84,8 +103,8 @@ impl Export {
                 )?),
             }
         }
-        for package in at_hand {
-            wheels.push(self.make_wheel(&package.name, None, draft)?);
+        for name in repacked {
+            wheels.push(self.make_wheel(&name, None, draft)?);
         }
         let folder = draft.folder.join(WHEELS);
         download::measure(&mut remote, &self.request.sources.network.client);
@@ -106,7 +125,11 @@ impl Export {
             return Err(Problem::failed(short).hint(msg!("export-output-hint")));
         }
         remote.iter().try_for_each(|file| draft.expect_wheel(&file.name))?;
-        wheels.extend(self.fetch(&remote, &folder)?);
+        let with_way_out = |problem: Problem| match self.env {
+            Some(_) if problem.exit == Exit::Failed => problem.hint(msg!("export-offline-hint")),
+            _ => problem,
+        };
+        wheels.extend(self.fetch(&remote, &folder).map_err(with_way_out)?);
         Ok(wheels)
     }
 
@@ -123,7 +146,8 @@ impl Export {
             return draft.add_program(&name, &own);
         }
         let query = Query::new([Requirement::own(&format!("uv<={}", uv::PINNED_VERSION))], self.terms());
-        let (entries, scratch) = (self.resolve(query, None)?, request.sources.storage.scratch()?);
+        let entries: Vec<Entry> = self.resolve(query, None)?.into_iter().map(Entry::from).collect();
+        let scratch = request.sources.storage.scratch()?;
         let wheel = entries.iter().find_map(|entry| entry.best_wheel(*python, &request.target));
         let wheel = wheel.ok_or_else(|| Problem::failed(msg!("bundle-cannot-build", name = "uv")))?;
         draft.add_program_from_wheel(&name, &self.obtain(wheel, scratch.path())?)

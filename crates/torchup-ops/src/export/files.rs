@@ -3,18 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use torchup_core::export::lock::{self, Entry};
-use torchup_core::export::{Frozen, Origin, Package, relative_path};
+use torchup_core::export::provenance::{Offers, PinReach, problem_of_doubts};
+use torchup_core::export::{Frozen, Needs, Origin, Package, relative_path};
+use torchup_core::lock::{Artifact, Locked};
 use torchup_core::problem::{Problem, Result};
-use torchup_core::requirement::Requirement;
-use torchup_core::resolve::search::Reach;
-use torchup_core::resolve::{Query, Terms, solve_query};
+use torchup_core::resolve::{Query, ResolveError, Terms, solve_query};
+use torchup_core::wheel::Wheel;
 use torchup_core::{credentials, msg, text};
 use torchup_host::download::{self, File};
 use torchup_host::export::bundle::sha256_of;
-use torchup_host::python::discover;
-use torchup_host::uv::resolver::Files;
+use torchup_host::uv::{self, resolver::Files};
 use torchup_host::{places, wheelhouse};
 
+use super::confirm::Confirmed;
 use super::{Export, as_url};
 
 impl Export {
@@ -38,77 +39,116 @@ impl Export {
         Terms { platform: Some((target.platform, target.glibc)), ..Terms::default() }
     }
 
-    pub(super) fn resolve(&self, query: Query, interpreter: Option<&Path>) -> Result<Vec<Entry>> {
+    pub(super) fn resolve(
+        &self,
+        query: Query,
+        interpreter: Option<&Path>,
+    ) -> Result<Vec<Locked>, ResolveError> {
         let sources = &self.request.sources;
         let resolver = Files { uv: sources.uv()?, interpreter };
-        let lock = solve_query(query, self.frozen.python, &sources.settings.routes, None, &resolver)?;
-        Ok(lock.packages.into_iter().map(Entry::from).collect())
+        Ok(solve_query(query, self.frozen.python, &sources.settings.routes, None, &resolver)?.packages)
     }
 
-    /// The files of these packages, as their sources list them.
-    pub(super) fn entries_of(&self, packages: &[&Package]) -> Result<Vec<Entry>> {
-        if let Some(entries) = &self.entries {
-            let unnamed =
-                packages.iter().filter(|package| package.name.is_empty()).copied().map(Package::line);
-            if let Some(sources) = Some(text::list(unnamed)).filter(|list| !list.is_empty()) {
-                self.context.warn(msg!("export-left-out", names = sources));
-            }
-            return Ok(entries.clone());
+    /// Those of a folder or a page of links, by their URLs. One that cannot be read has none.
+    pub(super) fn fitting_wheels(&self, links: &str) -> Vec<Wheel> {
+        let links = credentials::restored(links, &self.request.known_urls());
+        let mut wheels = wheelhouse::list(&links, &self.request.sources.network).unwrap_or_default();
+        wheels.retain(|wheel| {
+            wheel.fits_python(self.frozen.python) && wheel.fits_platform(self.frozen.platform)
+        });
+        for wheel in &mut wheels {
+            wheel.location = as_url(&wheel.location);
         }
-        let request = &self.request;
-        let pins =
-            packages.iter().filter(|package| package.origin == Origin::Index).copied().map(Package::line);
-        let is_needed = self.frozen.sources.torch_index.is_some()
-            && packages.iter().any(|package| package.is_family() || package.is_runtime());
-        let index = request.sources.torch_index.as_deref().filter(|_| is_needed);
-        let family = index
-            .filter(|_| !request.sources.settings.offline)
-            .map(|index| self.family_on(index))
-            .transpose()?;
-        let mut terms = Terms {
-            links: family.into_iter().flatten().map(|wheel| wheel.location).collect(),
-            ..self.terms()
-        };
-        // With no index, `setup` took pip from the Python itself.
-        if let Some(env) = self.env.as_ref().filter(|_| request.sources.reach() != Reach::Online) {
-            terms.folders = discover::ask(&env.interpreter)?.bundled_wheels;
-        }
-        let query = Query::new(pins.filter_map(|line| line.parse::<Requirement>().ok()), terms).alone();
-        let mut entries: Vec<Entry> = packages.iter().filter_map(|package| Entry::direct(package)).collect();
-        if !query.requirements.is_empty() {
-            let _progress = self.context.progress(msg!("progress-resolve"));
-            let found = self.resolve(query, self.env.as_ref().map(|env| env.interpreter.as_path()));
-            entries.extend(found.map_err(|problem| problem.or_hint(msg!("export-sources-hint")))?);
-        }
-        Ok(entries)
+        wheels
     }
 
-    /// For pip, which cannot tie a package to an index: such a package is named by its file.
-    pub fn for_pip(&self) -> Result<Frozen> {
-        let mut frozen = self.frozen.clone();
-        let is_routed = |package: &&Package| {
-            package.origin == Origin::Index
-                && self.frozen.sources.routes.iter().any(|route| route.package == package.name)
+    /// Fails unless each package's file is known.
+    fn confirm_all(&self, packages: &[&Package]) -> Result<Confirmed> {
+        let confirmed = self.confirm(packages)?;
+        problem_of_doubts(&confirmed.doubts, |name| self.is_from_conda(name)).map_or(Ok(confirmed), Err)
+    }
+
+    pub(super) fn warn_of_unnamed(&self, packages: &[&Package]) {
+        let unnamed = text::list(
+            packages.iter().filter(|package| package.name.is_empty()).map(|package| package.line()),
+        );
+        if !unnamed.is_empty() {
+            self.context.warn(msg!("export-left-out", names = unnamed));
+        }
+    }
+
+    fn offers(&self, packages: &[Locked]) -> Offers {
+        let (named, own) = (&self.frozen.sources, &self.request.sources);
+        let mut linked: Vec<Wheel> =
+            named.links.iter().flat_map(|links| self.fitting_wheels(links)).collect();
+        // The index's files may lie on another host, or a mirror may have stood in for it.
+        let is_elsewhere = |package: &Locked| package.name == "torch" && !named.has_on_torch_index(package);
+        if named.torch_index.is_some() && packages.iter().any(is_elsewhere) {
+            let listed = self.on_torch_index().unwrap_or_default().into_iter();
+            linked
+                .extend(listed.filter(|wheel| torchup_core::catalog::FAMILY.contains(&wheel.name.as_str())));
+        }
+        let main_index = if named.no_index { None } else { uv::default_index(&own.settings, &own.storage) };
+        let is_other = |url: &String| {
+            main_index
+                .as_ref()
+                .is_none_or(|main| credentials::bare(main) != credentials::bare(url.trim_end_matches('/')))
         };
-        let routed: Vec<&Package> = self.frozen.packages.iter().filter(is_routed).collect();
-        let entries = if routed.is_empty() { Vec::new() } else { self.entries_of(&routed)? };
-        for package in frozen.packages.iter_mut().filter(|package| routed.contains(&&**package)) {
-            let entry = entries.iter().find(|entry| entry.name == package.name);
-            let file = entry.and_then(|entry| {
-                entry.best_wheel(frozen.python, &self.request.target).or(entry.sdist.as_ref())
-            });
-            if let Some(file) = file {
+        let other_indexes = own.settings.addresses().into_iter().filter(is_other).collect();
+        Offers { linked, main_index, other_indexes }
+    }
+
+    /// The env as pins. A package whose pin falls short of `least` is named by its file.
+    fn pinned(&self, least: PinReach, is_wanted: impl Fn(&Package) -> bool) -> Result<Frozen> {
+        let wanted: Vec<&Package> =
+            self.frozen.packages.iter().filter(|package| is_wanted(package)).collect();
+        let Confirmed { packages, from_python, .. } = self.confirm_all(&wanted)?;
+        let (offers, mut frozen) = (self.offers(&packages), self.frozen.clone());
+        if frozen.sources.no_index {
+            frozen.packages.retain(|package| !from_python.contains(&package.name));
+        }
+        for locked in packages {
+            let Some(package) = frozen.packages.iter_mut().find(|package| package.name == locked.name) else {
+                continue;
+            };
+            let is_pin_enough = matches!(locked.artifact, Artifact::Files { .. })
+                && package.origin == Origin::Index
+                && self.frozen.sources.reach_of_pin(&locked, &offers) >= least;
+            let entry = Entry::from(locked);
+            let best = entry.best_wheel(frozen.python, &self.request.target);
+            let Some(file) = best.or(entry.sdist.as_ref()).or(entry.files().next()) else { continue };
+            if !is_pin_enough {
                 package.origin =
                     Origin::Archive { url: as_url(file.location()), sha256: file.hashes.sha256.clone() };
+                if file.wheel().is_some() {
+                    package.needs = Needs::Nothing;
+                }
             }
         }
         Ok(frozen)
     }
 
+    pub fn for_pip(&self) -> Result<Frozen> {
+        self.pinned(PinReach::Always, |_| true)
+    }
+
+    /// conda installs its own packages again, and pip the rest.
+    pub fn for_conda(&self) -> Result<Frozen> {
+        self.pinned(PinReach::Always, |package| package.name != "pip" && !self.is_from_conda(&package.name))
+    }
+
+    /// `uv sync` installs no pip.
+    pub fn for_uv(&self) -> Result<Frozen> {
+        self.pinned(PinReach::WithUv, |package| package.name != "pip")
+    }
+
     /// A file whose source gives no hash is downloaded for it. Those under `folder`, where the lock is to
     /// lie, are named by their paths from there.
     pub fn lock(&self, folder: &Path) -> Result<lock::PyLock> {
-        let mut entries = self.entries_of(&self.frozen.packages.iter().collect::<Vec<_>>())?;
+        let all: Vec<&Package> = self.frozen.packages.iter().collect();
+        self.warn_of_unnamed(&all);
+        let Confirmed { packages, from_python, .. } = self.confirm_all(&all)?;
+        let mut entries: Vec<Entry> = packages.into_iter().map(Entry::from).collect();
         let scratch = self.request.sources.storage.scratch()?;
         for file in entries.iter_mut().flat_map(Entry::files_mut).filter(|file| file.hashes.sha256.is_none())
         {
@@ -125,6 +165,8 @@ impl Export {
                 (file.url, file.path) = (None, Some(path));
             }
         }
-        Ok(lock::PyLock::new(&self.frozen, entries))
+        let mut lock = lock::PyLock::new(&self.frozen, entries);
+        lock.stamp.from_python = from_python;
+        Ok(lock)
     }
 }

@@ -1,26 +1,31 @@
 //! Freeze: an env, or the plan for a described machine, as exact packages and their files.
 
 pub mod bundle;
+mod confirm;
 mod files;
 pub mod write;
+
+use std::collections::BTreeSet;
 
 use torchup_core::catalog::{Catalog, FAMILY};
 use torchup_core::env::{Env, EnvKind};
 use torchup_core::export::lock::{self, Entry};
 use torchup_core::export::{CondaPart, Frozen, Needs, Origin, Package, Sources, public_url, unmet};
+use torchup_core::lock::{Lock, Locked, Source as LockedSource};
 use torchup_core::mirror::Sought;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::project::{PackageSource, Place, Route, is_torch_index};
 use torchup_core::python::PythonVersion;
-use torchup_core::readiness::Readiness;
+use torchup_core::readiness::{Broken, Readiness};
+use torchup_core::requirement::Requirement;
 use torchup_core::resolve::retry::Attempt;
 use torchup_core::resolve::{self, Query, Resolver, Terms};
 use torchup_core::select::Source;
 use torchup_core::version::{Variant, Version, without_label};
 use torchup_core::wheel::Wheel;
-use torchup_core::{conda, msg};
-use torchup_host::download::File;
+use torchup_core::{conda, credentials, msg, text};
 use torchup_host::driver::{self, Detail};
+use torchup_host::env::record::Record;
 use torchup_host::env::{self, packages, state, transaction};
 use torchup_host::export;
 use torchup_host::net::torch_index;
@@ -40,8 +45,10 @@ pub struct Export {
     /// `None` where the packages were resolved for a described machine.
     pub env: Option<Env>,
     pub proven: bool,
-    /// The files, where resolving has already named them.
-    entries: Option<Vec<Entry>>,
+    /// A plan's, or else what the env's receipts say.
+    lock: Lock,
+    /// The packages whose wheel or source code on this machine has changed since they were installed.
+    changed_sources: BTreeSet<String>,
 }
 
 fn as_url(location: &str) -> String {
@@ -76,13 +83,14 @@ fn sources(request: &SetupRequest) -> Sources {
 }
 
 /// What the project asks for, and the env does not have.
-fn lacking(held: &[Package], env: &Env, request: &SetupRequest) -> Option<String> {
-    let mut needs = unmet(held, request.own_project(), request.target.platform, env.python?);
+fn lacking(held: &[Package], env: &Env, request: &SetupRequest) -> Vec<Requirement> {
+    let Some(python) = env.python else { return Vec::new() };
+    let mut needs = unmet(held, request.own_project(), request.target.platform, python);
     // Which torch the env has was chosen, and `--torch` may have overruled the file.
     needs.retain(|need| {
         !FAMILY.contains(&need.name()) || held.iter().all(|package| package.name != need.name())
     });
-    original::shown(needs)
+    needs
 }
 
 /// The env that is meant, and whether it is what should be exported.
@@ -91,7 +99,14 @@ fn gather(context: &Context, options: &SetupOptions) -> Result<(SetupRequest, Op
     let build = &options.build;
     let names_build =
         build.torch.is_some() || build.python.is_some() || build.backend.is_some() || build.upgrade;
-    if options.machine.description.is_empty() && !names_build && options.project.with.is_empty() {
+    let as_of = &options.project.as_of;
+    let is_other_day =
+        as_of.is_some() && Record::read(&request.placement.root)?.is_none_or(|record| record.as_of != *as_of);
+    if options.machine.description.is_empty()
+        && !names_build
+        && !is_other_day
+        && options.project.with.is_empty()
+    {
         return Ok((request, None));
     }
     // An earlier export, or any tool's lock, pins another machine's build, so the file that it came from is read.
@@ -107,8 +122,9 @@ fn gather(context: &Context, options: &SetupOptions) -> Result<(SetupRequest, Op
     }
     let existing = env::at(&request.placement.root).filter(|env| {
         !request.is_foreign()
+            && !is_other_day
             && options.machine.description.glibc.is_none()
-            && lacking(&export::installed(env, &request.folder), env, &request).is_none()
+            && lacking(&export::installed(env, &request.folder), env, &request).is_empty()
     });
     let attempt = Attempt { as_of: options.project.as_of.clone(), ..Attempt::default() };
     let existing = existing.as_ref().map(state::read_records).transpose()?;
@@ -133,6 +149,7 @@ fn frozen(
         platform: target.platform,
         cards: target.cards.iter().map(|card| card.capability).collect(),
         packages,
+        unmet: Vec::new(),
         sources: sources(request),
         conda: CondaPart::default(),
     }
@@ -152,7 +169,7 @@ impl Export {
             }
             context.warn(unproven);
         }
-        export.name_torch_index()?;
+        export.frozen.sources.torch_index = export.torch_index_to_name();
         Ok(export)
     }
 
@@ -188,15 +205,37 @@ impl Export {
                 .map(|channel| public_url(channel));
             frozen.conda = export::conda_part(&env, &frozen.variant, channels.collect());
         }
-        if let Some((file, needs)) =
-            request.own_project().files.first().zip(lacking(&frozen.packages, &env, &request))
-        {
+        let needs = lacking(&frozen.packages, &env, &request);
+        frozen.unmet = needs.iter().map(|need| need.name().to_owned()).collect();
+        if let Some((file, needs)) = request.own_project().files.first().zip(original::shown(needs)) {
             context.warn(msg!("export-behind", file = file.display(), needs = needs));
         }
         let cards =
             || CudaCheck::start().cards(&driver::observe(Detail::Usage), &request.options.machine.devices);
-        let proven = matches!(readiness_now(context, &env, None, cards)?, (_, Readiness::Ready(_)));
-        Ok(Self { context: context.clone(), request, frozen, env: Some(env), proven, entries: None })
+        let (state, readiness) = readiness_now(context, &env, None, cards)?;
+        match &readiness {
+            Readiness::Broken(Broken::Moved(old)) => {
+                return Err(refusal(msg!("export-moved", path = path.display(), old = old.display())));
+            }
+            Readiness::Broken(Broken::FilesMissing(packages)) => {
+                let packages = text::some_of(packages);
+                return Err(refusal(msg!(
+                    "export-files-missing",
+                    path = path.display(),
+                    packages = packages
+                )));
+            }
+            _ => {}
+        }
+        Ok(Self {
+            context: context.clone(),
+            lock: Lock::of_env(python, &state),
+            changed_sources: state.changed_sources,
+            request,
+            frozen,
+            env: Some(env),
+            proven: readiness.is_ready(),
+        })
     }
 
     fn of_plan(
@@ -207,22 +246,42 @@ impl Export {
         let (project, target) = (&request.project, &request.target);
         let _progress = context.progress(msg!("progress-resolve"));
         let resolver = Files { uv: request.sources.uv()?, interpreter: None };
-        let terms = Terms { platform: Some((target.platform, target.glibc)), ..Terms::default() };
-        let (lock, _) = resolve::solve(plan, terms, &request.sources.settings.routes, None, &resolver)?;
-        let mut entries: Vec<Entry> = lock.packages.into_iter().map(Entry::from).collect();
-        let mut packages: Vec<Package> = entries.iter().map(Entry::package).collect();
+        let mut terms = Terms { platform: Some((target.platform, target.glibc)), ..Terms::default() };
+        // The env's own build stays, and only its receipts say where that is.
+        if let Some(env) = env::at(&request.placement.root).filter(|_| choice.source == Source::Installed) {
+            let installed = state::read(&env)?.installed;
+            let linked = installed.iter().filter(|package| package.source == LockedSource::Link);
+            terms.links.extend(linked.flat_map(Locked::wheels).map(lock::File::link));
+        }
+        let (mut lock, _) = resolve::solve(plan, terms, &request.sources.settings.routes, None, &resolver)?;
+        let describe = |locked: &Locked| Entry::from(locked.clone()).package();
+        let mut packages: Vec<Package> = lock.packages.iter().map(describe).collect();
         // What is built after torch cannot be read without it, so its own dependencies stay unknown.
         for build in lock.deferred.iter().filter(|build| build.name.is_some()) {
             let constraints = lock.query.constraints.clone();
             let alone =
                 Query { constraints, ..Query::new([build.line.clone()], lock.query.terms.clone()).alone() };
-            for entry in resolver.resolve(&alone, choice.python)?.into_iter().map(Entry::from) {
-                let package = entry.package();
+            for locked in resolver.resolve(&alone, choice.python)? {
+                let package = describe(&locked);
                 let needs = if package.needs == Needs::Nothing { Needs::Nothing } else { Needs::Torch };
                 packages.push(Package { needs, ..package });
-                entries.push(entry);
+                lock.packages.push(locked);
             }
             context.warn(msg!("export-dependencies-unknown", name = build.shown));
+        }
+        let is_linked = |file: &lock::File| {
+            wheelhouse::local_path(file.location()).is_some()
+                || lock
+                    .query
+                    .terms
+                    .links
+                    .iter()
+                    .any(|link| credentials::bare(link) == credentials::bare(file.location()))
+        };
+        for package in lock.packages.iter_mut().filter(|package| package.source == LockedSource::Unknown) {
+            if package.files().any(is_linked) {
+                package.source = LockedSource::Link;
+            }
         }
         for tree in project.trees.iter().map(|tree| &tree.value).filter(|tree| !tree.optional) {
             let origin = match &tree.place {
@@ -243,12 +302,24 @@ impl Export {
             frozen,
             env: None,
             proven: false,
-            entries: Some(entries),
+            lock,
+            changed_sources: BTreeSet::new(),
         })
     }
 
-    /// The family's wheels on the PyTorch index, by name.
-    fn family_on(&self, index: &str) -> Result<Vec<Wheel>> {
+    /// Whether PyPI's wheel of this torch is the same build.
+    fn is_pypis_torch(&self) -> bool {
+        let Frozen { torch, variant, platform, .. } = &self.frozen;
+        let build = Catalog::embedded().build(&without_label(torch), variant, *platform);
+        !torch.is_local() && (build.on_pypi || !build.confidence.is_certain())
+    }
+
+    /// The wheels of the export's versions on the PyTorch index. `None` if that is not asked, or does not answer.
+    fn on_torch_index(&self) -> Option<Vec<Wheel>> {
+        let index = self.request.sources.torch_index.as_ref()?;
+        if self.is_pypis_torch() || self.request.sources.settings.offline {
+            return None;
+        }
         let Frozen { variant, python, platform, packages, .. } = &self.frozen;
         let family = packages.iter().filter(|package| package.is_family());
         let sought = Sought {
@@ -259,69 +330,42 @@ impl Export {
                 .filter_map(|package| Some((package.name.clone(), package.version.clone()?)))
                 .collect(),
         };
-        let mut wheels = self.request.sources.list_torch(index, &sought).map_err(|(url, reason)| {
-            Problem::failed(msg!("links-unreachable", url = url, reason = reason))
-                .hint(msg!("export-sources-hint"))
-        })?;
+        let mut wheels = self.request.sources.list_torch(index, &sought).ok()?;
         let is_held = |wheel: &Wheel| {
             packages
                 .iter()
                 .any(|held| held.name == wheel.name && held.version.as_ref() == Some(&wheel.version))
         };
         wheels.retain(|wheel| is_held(wheel) && wheel.fits_python(*python) && wheel.fits_platform(*platform));
-        Ok(wheels)
+        Some(wheels)
     }
 
-    fn name_torch_index(&mut self) -> Result<()> {
-        let (frozen, request) = (&self.frozen, &self.request);
-        let build =
-            Catalog::embedded().build(&without_label(&frozen.torch), &frozen.variant, frozen.platform);
-        let is_pypis = !frozen.torch.is_local() && (build.on_pypi || !build.confidence.is_certain());
-        let in_links = |links: &String| {
-            let wheels = wheelhouse::list(links, &request.sources.network).unwrap_or_default();
-            wheels.iter().any(|wheel| wheel.name == FAMILY[0] && wheel.version == frozen.torch)
-        };
-        let is_direct = frozen
-            .packages
-            .iter()
-            .any(|package| package.name == FAMILY[0] && package.origin != Origin::Index);
-        if is_pypis || is_direct || self.is_torch_from_conda() || frozen.sources.links.iter().any(in_links) {
-            return Ok(());
-        }
-        let Some(index) = request.sources.torch_index.clone() else {
-            if frozen.sources.index.is_none() {
-                self.context.warn(msg!("export-no-torch-index", build = frozen.build_name()));
-            }
-            return Ok(());
-        };
-        // A wheel with no label, or a mirror with no page for each package, can only be named by its URL.
-        let has_pages = || {
-            request
-                .sources
-                .network
-                .client
-                .page(&format!("{index}/{}/torch/", frozen.variant))
-                .map_or(true, |page| page.is_some())
-        };
-        if !request.sources.settings.offline
-            && (!frozen.torch.is_local() || index != torch_index::DEFAULT && !has_pages())
+    /// `None` where a pin needs no PyTorch index, or could not find its wheel there. A wheel with no label, or
+    /// on a mirror with no page for each package, is named by its URL.
+    fn torch_index_to_name(&self) -> Option<String> {
+        let (frozen, sources) = (&self.frozen, &self.request.sources);
+        let index = sources.torch_index.as_ref()?;
+        let is_torch = |wheel: &Wheel| wheel.name == FAMILY[0] && wheel.version == frozen.torch;
+        let is_direct = |package: &Package| package.name == FAMILY[0] && package.origin != Origin::Index;
+        if Variant::of(&frozen.torch).is_none()
+            || frozen.packages.iter().any(is_direct)
+            || self.is_torch_from_conda()
+            || frozen.sources.links.iter().any(|links| self.fitting_wheels(links).iter().any(is_torch))
         {
-            for wheel in self.family_on(&index)? {
-                let (url, sha256) = (
-                    wheel.location.split('#').next().unwrap_or_default(),
-                    File::new(&wheel.location, None, None).sha256,
-                );
-                for package in self.frozen.packages.iter_mut().filter(|package| package.name == wheel.name) {
-                    package.origin = Origin::Archive { url: public_url(url), sha256: sha256.clone() };
-                }
-            }
-        } else {
-            self.frozen.sources.torch_index = Some(public_url(&index));
+            return None;
         }
-        Ok(())
+        let page = format!("{index}/{}/torch/", frozen.variant);
+        let has_pages = sources.settings.offline
+            || index == torch_index::DEFAULT
+            || !matches!(sources.network.client.page(&page), Ok(None));
+        has_pages.then(|| public_url(index))
+    }
+
+    fn is_from_conda(&self, name: &str) -> bool {
+        self.frozen.conda.supplied.iter().any(|supplied| supplied == name)
     }
 
     pub fn is_torch_from_conda(&self) -> bool {
-        self.frozen.conda.supplied.iter().any(|name| name == FAMILY[0])
+        self.is_from_conda(FAMILY[0])
     }
 }

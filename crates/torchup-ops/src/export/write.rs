@@ -272,10 +272,12 @@ pub fn export(
             vec![command(&["pip", "install", "-r"], &path)],
         ),
         Format::Conda => (
-            Some(portable(&export.for_pip()?).environment_yml()),
+            Some(portable(&export.for_conda()?).environment_yml()),
             vec![command(&["conda", "env", "create", "-f"], &path)],
         ),
-        Format::Pyproject => (Some(pyproject(&export, &portable(frozen))?), vec!["uv sync".to_owned()]),
+        Format::Pyproject => {
+            (Some(pyproject(&export, &portable(&export.for_uv()?))?), vec!["uv sync".to_owned()])
+        }
         Format::Dockerfile { devel } => {
             let build = command(&["docker", "build", "-t", &frozen.image_name(), "-f"], &path);
             let folder = if export.request.folder == places::absolute(Path::new(".")) {

@@ -213,6 +213,33 @@ pub fn open_bundle(context: &Context, path: &Path) -> Result<Bundle> {
     Bundle::open(path, &context.storage()?, &mut |name| progress.update(name))
 }
 
+/// An earlier release may have packed a uv that is too old for this one, and its own torchup works with it.
+fn with_own_torchup(mut problem: Problem, bundle: &Bundle, lock: &PyLock, options: &SetupOptions) -> Problem {
+    let (shell, program) = (places::shell(), bundle::program("torchup", lock.stamp.platform));
+    if bundle.file(&program).is_none() {
+        return problem;
+    }
+    let folder = match &bundle.archive {
+        Some(_) => Path::new(".").join(places::file_name(&bundle.folder)),
+        None => Path::new(".").join(places::for_display(&bundle.folder)),
+    };
+    let mut words: Vec<PathBuf> = vec![folder.join(program), "setup".into(), "--bundle".into(), folder];
+    words.extend(options.project.dir.clone());
+    words.extend(options.build.env.iter().flat_map(|env| ["--env".into(), env.clone()]));
+    words.extend(options.build.python.iter().flat_map(|python| ["--python".into(), python.into()]));
+    let words: Vec<String> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let command = shell.command(words.iter().map(String::as_str));
+    let hint = match &bundle.archive {
+        Some(archive) => {
+            let unpack = shell.command(["tar", "-xf", &archive.to_string_lossy()]);
+            msg!("bundle-own-torchup-unpack-hint", unpack = unpack, command = command)
+        }
+        None => msg!("bundle-own-torchup-hint", command = command),
+    };
+    problem.hints.insert(0, hint);
+    problem
+}
+
 pub fn gather_from_bundle(
     context: &Context,
     bundle: &Bundle,
@@ -244,6 +271,7 @@ pub fn gather_from_bundle(
         bundle.file(&bundle::program("uv", lock.stamp.platform)).filter(|_| uv::find().is_none())
     {
         uv::adopt(&program)?;
+        request.sources.uv().map_err(|problem| with_own_torchup(problem, bundle, &lock, options))?;
     }
     if options.build.python_program().is_none() && request.placement.conda.is_none() {
         let python = lock.stamp.python;

@@ -86,7 +86,7 @@ fn uv_takes_the_same_build_from_each_format() {
     assert!(edited.starts_with("# mine\r\n"));
     other.write("pyproject.toml", edited);
     other.command("uv").args(["sync", "--python", "python3"]).run().exits(0);
-    assert_eq!(other.installed(), ["helper 2.0", "torch 2.5.1+cu121"]);
+    assert_eq!(other.installed(), ["helper 1.0", "torch 2.5.1+cu121"]);
 }
 
 #[test]

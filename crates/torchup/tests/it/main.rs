@@ -10,6 +10,7 @@ mod doctor_fix;
 mod envs;
 mod explain;
 mod export;
+mod export_files;
 mod gpus;
 mod hardship;
 mod messages;

@@ -36,6 +36,7 @@ pub mod resolve;
 pub mod select;
 pub mod shell;
 pub mod source_url;
+pub mod sources;
 pub mod space;
 pub mod target;
 pub mod text;

@@ -96,6 +96,11 @@ pub fn without_credentials(text: &str) -> String {
     crate::credentials::without_tokens(&crate::credentials::without_secret_login(text))
 }
 
+/// Whether a setting's value means yes, to pip and uv alike.
+pub fn is_on(value: &str) -> bool {
+    matches!(value.to_ascii_lowercase().as_str(), "1" | "true" | "t" | "yes" | "y" | "on")
+}
+
 pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }

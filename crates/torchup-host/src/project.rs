@@ -1,20 +1,25 @@
 //! A project's folder, as the readers of dependency files see it.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::project::{self, Files, Kind, Options, Project};
+use torchup_core::source_url::SourceUrl;
+use torchup_core::{msg, text};
 
+use crate::net::http::Client;
 use crate::{places, store};
 
 const LARGEST_FILE: u64 = 4 << 20;
 /// A lock lists every wheel of every package.
 const LARGEST_LOCK: u64 = 32 << 20;
+const FETCH_LIMIT: Duration = Duration::from_mins(1);
 /// A folder with more holds data, and listing it all would be slow.
 const MOST_ENTRIES: usize = 5000;
 
-struct Disk;
+pub(crate) struct Disk;
 
 impl Files for Disk {
     fn read(&self, path: &Path) -> Result<String> {
@@ -66,6 +71,34 @@ pub fn read(folder: &Path, mut options: Options) -> Result<Project> {
         *file = places::absolute(within.as_ref().unwrap_or(file));
     }
     project::read(&Disk, &places::absolute(folder), &options)
+}
+
+/// `constraints` are those of the user's settings, and `folder` is absolute.
+pub fn add_constraints(
+    folder: &Path,
+    options: &Options,
+    project: Project,
+    constraints: &[String],
+) -> Result<Project> {
+    project::add_constraints(&Disk, folder, options, project, constraints)
+}
+
+/// The text of a file that is named by URL, or why it cannot be had.
+pub fn fetch(url: &SourceUrl, client: &Client) -> Result<String, String> {
+    let response = client.get(url.expose(), &[], Some(FETCH_LIMIT))?;
+    if response.status != 200 {
+        return Err(format!("HTTP {}", response.status));
+    }
+    let mut bytes = Vec::new();
+    response
+        .into_reader()
+        .take(LARGEST_FILE + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| error.to_string())?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err(msg!("file-too-large", path = url, limit = text::size(LARGEST_FILE)).to_string());
+    }
+    Ok(text::decode(&bytes))
 }
 
 /// The day of the last commit to any of these files, if git knows of one.

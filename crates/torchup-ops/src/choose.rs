@@ -236,7 +236,7 @@ impl Chooser<'_> {
     fn tell_inputs(&self) {
         let Self { context, request, .. } = self;
         context.tell(Event::Inputs(request));
-        if needs_jetpack_wheels(&request.target) && request.sources.settings.find_links.is_empty() {
+        if needs_jetpack_wheels(&request.target) && request.sources.settings.sources.find_links.is_empty() {
             context.warn(msg!("jetson-wheels"));
         }
         let hosts = request.project.hosts();
@@ -379,7 +379,7 @@ pub(crate) fn decide(
         python_is_forced: build.python.is_some(),
         sources: match &request.pylock {
             Some(pylock) => pylock.sources(),
-            None => request.sources.of_torch(&project)?,
+            None => request.sources.of_torch()?,
         },
         installed: existing.map(|state| keepable_family(request, state)).unwrap_or_default(),
         upgrade: build.upgrade,

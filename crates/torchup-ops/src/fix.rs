@@ -136,7 +136,7 @@ impl Mender<'_, '_> {
                 backend: backend.clone(),
                 pythons: vec![vec![self.python]],
                 python_is_forced: false,
-                sources: sources.of_torch(&project)?,
+                sources: sources.of_torch()?,
                 installed: installed.clone(),
                 upgrade: false,
             };
@@ -192,8 +192,15 @@ impl Mender<'_, '_> {
     /// The lock that holds the env with this repair made.
     fn solve(&self, repair: &Repair, state: &EnvState) -> Result<Lock, ResolveError> {
         let solve = |query| {
-            self.installer
-                .resolving(self.env, |resolver| solve_query(query, self.python, &[], Some(state), resolver))
+            self.installer.resolving(self.env, |resolver| {
+                solve_query(
+                    query,
+                    self.python,
+                    &self.installer.sources.settings.sources,
+                    Some(state),
+                    resolver,
+                )
+            })
         };
         let parsed = |lines: &[String]| {
             lines.iter().filter_map(|line| line.parse().ok()).collect::<Vec<Requirement>>()
@@ -342,7 +349,7 @@ fn mend(
 ) -> Result<()> {
     let python =
         env.python.ok_or_else(|| Problem::nothing_fits(msg!("fix-no-build")).hint(msg!("hint-setup")))?;
-    let sources = Sources::new(context, options, &env.root, &mut Project::default())?;
+    let sources = Sources::of_user(context, options, &env.root)?;
     let mut change = EnvChange::new(context, env_lock)?.agreed();
     let installer = Installer { context, sources: &sources, change: &mut change };
     let mut after = Mender { installer, env, python }.mend(before)?;

@@ -77,9 +77,9 @@ impl Installer<'_, '_> {
     }
 
     pub fn solve(&self, plan: &Plan, terms: Terms, state: &EnvState) -> Result<Lock, ResolveError> {
-        let index_pins = &self.sources.settings.routes;
+        let sources = &self.sources.settings.sources;
         let solved = self
-            .resolving(&state.env, |resolver| resolve::solve(plan, terms, index_pins, Some(state), resolver));
+            .resolving(&state.env, |resolver| resolve::solve(plan, terms, sources, Some(state), resolver));
         let (lock, left_out) = solved.map_err(|error| {
             let held = || msg!("uv-resolve-hint", build = plan.torch.name);
             error.map(|problem| {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use torchup_core::python::PythonVersion;
 use torchup_core::requirement::Requirement;
+pub use torchup_core::sources::Options as SourceOptions;
 use torchup_core::target::Description;
 use torchup_core::version::{Variant, VersionSpecifiers};
 
@@ -56,16 +57,6 @@ pub struct MachineOptions {
     pub description: Description,
     pub devices: Vec<String>,
     pub require_gpu: bool,
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct SourceOptions {
-    /// A URL, or `none`.
-    pub torch_index: Option<String>,
-    pub index_url: Option<String>,
-    pub no_index: bool,
-    pub find_links: Vec<String>,
-    pub mirrors: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

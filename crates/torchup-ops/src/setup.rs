@@ -412,8 +412,7 @@ fn set_up(
         Outcome::new(report, None)
     } else {
         let Setup { target, inputs, cuda, .. } = setup;
-        Setup { context, request: &locked::consult_sources(context, request), target, inputs, cuda }
-            .change_env()?
+        Setup { context, request: &locked::consult_sources(request), target, inputs, cuda }.change_env()?
     };
     // The proof is a compute node's, so the env must be complete and unlocked by now.
     if let Some((slurm, report)) = slurm.zip(outcome.report.as_mut().filter(|report| report.is_complete)) {

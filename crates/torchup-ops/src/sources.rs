@@ -11,9 +11,11 @@ use torchup_core::message::Message;
 use torchup_core::mirror::{self, Sought};
 use torchup_core::network::Service;
 use torchup_core::problem::{Problem, Result};
-use torchup_core::project::{PackageSource, Project};
+use torchup_core::project::Project;
 use torchup_core::resolve::search::Reach;
 use torchup_core::select::{self, TorchIndex};
+use torchup_core::source_url::SourceUrl;
+use torchup_core::sources::{Location, NamedBy, UserConfig, sources};
 use torchup_core::wheel::Wheel;
 use torchup_core::{msg, text};
 use torchup_host::conda::micromamba::{self, InstallError};
@@ -22,8 +24,8 @@ use torchup_host::net::mirrors::Pick;
 use torchup_host::net::{Network, torch_index};
 use torchup_host::storage::Storage;
 use torchup_host::uv::settings::Settings;
-use torchup_host::uv::{self, Index, Uv};
-use torchup_host::{config, wheelhouse};
+use torchup_host::uv::{self, Index, Uv, user_config};
+use torchup_host::wheelhouse;
 
 use crate::options::SourceOptions;
 use crate::{Context, Refusal};
@@ -34,8 +36,7 @@ pub struct Sources {
     pub storage: Storage,
     pub network: Network,
     pub torch_index: Option<String>,
-    /// `--index-url` outranks the mirrors.
-    has_own_index: bool,
+    passed_over: OnceCell<Vec<SourceUrl>>,
     uv: OnceCell<Uv>,
 }
 
@@ -60,49 +61,6 @@ impl From<NoConda> for Problem {
     }
 }
 
-/// The user's own index replaces the project's main one, which is mostly its author's mirror. With
-/// `--no-index`, only the project's folders of wheels count.
-fn add_project_sources(settings: &mut Settings, project: &mut Project) -> Result<()> {
-    settings.variables = project.variables.clone();
-    for source in std::mem::take(&mut project.sources) {
-        let url = source.value.url().expose().to_owned();
-        match &source.value {
-            _ if settings.no_index && wheelhouse::local_path(&url).is_none() => continue,
-            PackageSource::Route(route) if settings.no_index => {
-                settings.find_links.extend(route.is_flat.then_some(url));
-            }
-            PackageSource::Index(_) if settings.index_url.is_some() => {
-                project.notes.push(msg!("project-index-replaced", origin = source.origin));
-                continue;
-            }
-            PackageSource::Index(_) => settings.index_url = Some(url),
-            PackageSource::ExtraIndex(_) => settings.extra_index_urls.push(url),
-            PackageSource::FirstIndex(_) => settings.first_index_urls.push(url),
-            // An override makes uv forget the package's index.
-            PackageSource::Route(route) if project.has_override(&route.package) => {
-                if route.is_flat {
-                    let problem =
-                        msg!("project-tie-overridden", name = route.package, origin = source.origin);
-                    return Err(Problem::bad_input(problem));
-                }
-                settings.first_index_urls.push(url);
-            }
-            PackageSource::Route(route) => settings.routes.push(route.clone()),
-            PackageSource::Links(_) => settings.find_links.push(url),
-        }
-        project.sources.push(source);
-    }
-    Ok(())
-}
-
-fn torch_index(options: &SourceOptions) -> Result<Option<String>> {
-    let given = match options.torch_index.clone().filter(|url| !url.is_empty()) {
-        Some(url) => Some(url),
-        None => config::get("torch-index")?.map(|saved| saved.to_string()),
-    };
-    Ok(Some(given.unwrap_or_else(|| torch_index::DEFAULT.to_owned())).filter(|url| url != "none"))
-}
-
 /// What to try when uv could not reach a source.
 pub(crate) fn hint_if_cut_off(problem: &Problem) -> Option<Message> {
     let says =
@@ -119,26 +77,26 @@ pub(crate) fn hint_if_cut_off(problem: &Problem) -> Option<Message> {
 }
 
 impl Sources {
-    /// It contacts nothing. The project is left with those of its sources that count.
+    /// For work on an env that no project has a say in.
+    pub fn of_user(context: &Context, options: &SourceOptions, env_root: &Path) -> Result<Self> {
+        let project = Project::default();
+        Self::new(context, options, &user_config::read(Some(env_root), &project)?, &project)
+    }
+
+    /// It contacts nothing.
     pub fn new(
         context: &Context,
         options: &SourceOptions,
-        env_root: &Path,
-        project: &mut Project,
+        user: &UserConfig,
+        project: &Project,
     ) -> Result<Self> {
         let mut folders = options.find_links.iter().filter_map(|links| wheelhouse::local_path(links));
         if let Some(missing) = folders.find(|path| !path.exists()) {
             return Err(Problem::bad_input(msg!("links-missing", path = missing.display())));
         }
-        let ours = Settings {
-            offline: context.offline,
-            no_index: options.no_index,
-            index_url: options.index_url.clone(),
-            find_links: options.find_links.clone(),
-            ..Settings::default()
-        };
-        let mut settings = ours.with_user_config(Some(env_root));
-        add_project_sources(&mut settings, project)?;
+        let mut settings = Settings::new(sources(options, user, project)?, &user.pip_config);
+        settings.offline |= context.offline;
+        settings.variables = project.variables.clone();
         let notifier = context.notifier.clone();
         let network =
             Network::new(&settings, &options.mirrors, Arc::new(move |message| notifier.warn(message)))?;
@@ -146,15 +104,15 @@ impl Sources {
             context: context.clone(),
             storage: context.storage()?,
             network,
-            torch_index: if settings.no_index { None } else { torch_index(options)? },
-            has_own_index: options.index_url.is_some(),
+            torch_index: settings.sources.torch_index.clone(),
             settings,
+            passed_over: OnceCell::new(),
             uv: OnceCell::new(),
         })
     }
 
     pub fn reach(&self) -> Reach {
-        match (self.settings.no_index, self.settings.offline) {
+        match (self.settings.sources.has_no_index(), self.settings.offline) {
             (true, _) => Reach::FoldersOnly,
             (false, true) => Reach::Offline,
             (false, false) => Reach::Online,
@@ -171,26 +129,47 @@ impl Sources {
         }
     }
 
-    /// The settings with the index of the mirror that answers.
-    fn with_mirror(&self) -> Result<Settings> {
-        let (settings, mirrors) = (&self.settings, &self.network.mirrors);
-        if self.has_own_index || settings.no_index {
-            return Ok(settings.clone());
+    /// The indexes and pages among these that do not answer, each with a warning.
+    pub(crate) fn dead<'a>(&self, locations: impl Iterator<Item = &'a Location>) -> Vec<SourceUrl> {
+        let dead = self.settings.find_dead(locations.collect(), &self.network.client);
+        for (url, reason) in &dead {
+            self.context.warn(msg!("source-passed-over", url = url, reason = reason));
         }
-        let pick = mirrors.pypi(settings.offline, || uv::default_index(settings, &self.storage));
+        dead.into_iter().map(|(url, _)| url).collect()
+    }
+
+    /// Those that do not answer, and that pip would do without. They are asked once, when that first matters.
+    fn passed_over(&self) -> &[SourceUrl] {
+        self.passed_over.get_or_init(|| self.dead(self.settings.sources.dispensable()))
+    }
+
+    /// With the index of the mirror that answers.
+    fn with_mirror(&self, mut settings: Settings) -> Result<Settings> {
+        let mirrors = &self.network.mirrors;
+        if !settings.sources.takes_mirrors() {
+            return Ok(settings);
+        }
+        let pick = mirrors.pypi(settings.offline, || uv::default_index(&settings));
         if pick.found.is_none() && !pick.passed_over.is_empty() && !mirrors.allows_default() {
             let problem = Problem::failed(msg!("mirror-none-answers"));
             return Err(problem.detail(pick.reasons()).hint(msg!("mirror-none-hint")));
         }
         self.report(&pick);
-        let Some((chosen, _)) = &pick.found else { return Ok(settings.clone()) };
-        let default = Index { name: mirror::DEFAULT.to_owned(), url: settings.index_url.clone() };
+        let Some((chosen, _)) = &pick.found else { return Ok(settings) };
+        let default = Index {
+            name: mirror::DEFAULT.to_owned(),
+            url: settings.sources.default_url().map(str::to_owned),
+        };
         let named = mirrors.of_pypi().into_iter().map(|(name, url)| Index { name, url: Some(url) });
         let mut indexes: Vec<Index> = named.chain(mirrors.allows_default().then_some(default)).collect();
         indexes.retain(|index| pick.passed_over.iter().all(|(name, _)| *name != index.name));
         indexes.sort_by_key(|index| index.name != *chosen);
-        let index_url = indexes.first().and_then(|index| index.url.clone());
-        Ok(Settings { index_url, indexes, ..settings.clone() })
+        if let Some(Index { name, url: Some(url) }) = indexes.first()
+            && name != mirror::DEFAULT
+        {
+            settings.sources.default_index = Some(Location::new(url.as_str(), NamedBy::User));
+        }
+        Ok(Settings { indexes, ..settings })
     }
 
     /// Found, or installed, when it is first needed.
@@ -198,7 +177,11 @@ impl Sources {
         if let Some(uv) = self.uv.get() {
             return Ok(uv);
         }
-        let settings = self.with_mirror()?;
+        let mut settings = self.settings.clone();
+        for url in self.passed_over() {
+            settings.sources.pass_over(url);
+        }
+        let settings = self.with_mirror(settings)?;
         let install = || {
             let _progress = self.context.progress(msg!("progress-uv", version = uv::PINNED_VERSION));
             uv::install_privately(&settings)
@@ -250,14 +233,20 @@ impl Sources {
     }
 
     /// Where a build of torch can come from.
-    pub fn of_torch(&self, project: &Project) -> Result<select::Sources> {
-        // A page that the project names is for its other packages.
-        let is_projects = |links: &String| {
-            links.contains("://") && project.sources.iter().any(|source| source.value.url().expose() == links)
+    pub fn of_torch(&self) -> Result<select::Sources> {
+        let set = &self.settings.sources;
+        // A page that the project names is for its other packages, unless it has shut out the indexes.
+        let is_for_others = |links: &Location| {
+            let is_remote = wheelhouse::local_path(links.url.expose()).is_none();
+            links.named_by == NamedBy::Project && is_remote && !set.has_no_index()
         };
         let mut wheels = Vec::new();
-        for location in self.settings.find_links.iter().filter(|links| !is_projects(links)) {
-            wheels.extend(wheelhouse::list(location, &self.network)?);
+        for links in set.find_links.iter().filter(|links| !is_for_others(links)) {
+            match wheelhouse::list(links.url.expose(), &self.network) {
+                Ok(listed) => wheels.extend(listed),
+                Err(_) if self.passed_over().contains(&links.url) => {}
+                Err(problem) => return Err(problem),
+            }
         }
         wheels.retain(|wheel| FAMILY.contains(&wheel.name.as_str()));
         let torch_index = match &self.torch_index {
@@ -265,6 +254,6 @@ impl Sources {
             Some(_) if self.settings.offline => TorchIndex::Trusted,
             Some(_) => TorchIndex::Live(BTreeMap::new()),
         };
-        Ok(select::Sources { pypi: !self.settings.no_index, torch_index, wheels })
+        Ok(select::Sources { pypi: !set.has_no_index(), torch_index, wheels })
     }
 }

@@ -11,7 +11,6 @@ use torchup_core::machine::{Os, Platform};
 use torchup_core::message::Message;
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
-use torchup_core::project::Project;
 use torchup_core::toolkit::{self as rules, Supplier, Toolkit, ToolkitRequest, msvc};
 use torchup_host::env::{self, relocation, state};
 use torchup_host::toolkit::{self, home};
@@ -107,7 +106,7 @@ pub fn install(
     let request = request(&env, platform()?, from, with_compiler)?;
     let changed = !is_installed(&env, &request, from)?;
     if changed {
-        let sources = Sources::new(context, &SourceOptions::default(), &env.root, &mut Project::default())?;
+        let sources = Sources::of_user(context, &SourceOptions::default(), &env.root)?;
         let lock = Lock::of_env(env.python.ok_or_else(missing)?, &state::read(&env)?);
         let mut change = EnvChange::new(context, &env_lock)?;
         apply(

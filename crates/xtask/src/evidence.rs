@@ -54,7 +54,7 @@ fn architectures(library: &[u8]) -> (Vec<u32>, Vec<u32>) {
 
 impl Index {
     pub fn new() -> Result<Self> {
-        let settings = Settings::default().with_user_config(None);
+        let settings = Settings::of_user()?;
         let program = uv::find().map_or_else(|| uv::install_privately(&settings), Ok)?;
         let storage = Storage::resolve(&StorageOptions::default())?;
         let network = Network::new(&settings, &[], std::sync::Arc::new(|warning| eprintln!("{warning}")))?;

@@ -12,10 +12,11 @@ use std::fmt::Write as _;
 
 use crate::catalog::FAMILY;
 use crate::machine::{Capability, Platform};
-use crate::project::{self, Project, Route};
+use crate::project::{self, Project};
 use crate::python::PythonVersion;
 use crate::requirement::{Markers, Requirement};
 use crate::source_url::UrlVariables;
+use crate::sources::{IndexPin, Location, NamedBy, SourceSet};
 use crate::text::{self, without_credentials};
 use crate::version::{Variant, Version, without_label};
 
@@ -163,9 +164,46 @@ pub struct Sources {
     pub no_index: bool,
     pub index: Option<String>,
     pub extra_indexes: Vec<String>,
-    pub routes: Vec<Route>,
+    pub index_pins: Vec<IndexPin>,
     /// As URLs, or as paths from the project's folder.
     pub links: Vec<String>,
+}
+
+impl Sources {
+    /// Those of the options and the project: the user's own settings are theirs alone. `as_url` turns a page or a
+    /// folder into a URL with no credentials.
+    pub fn of(set: &SourceSet, packages: &[Package], as_url: impl Fn(&str) -> String) -> Self {
+        let is_shared = |location: &&Location| location.named_by != NamedBy::User;
+        let url = |location: &Location| as_url(location.url.expose());
+        let others = set.first_indexes.iter().chain(&set.extra_indexes).chain(&set.fallback_indexes);
+        let (flat, extra): (Vec<&Location>, Vec<_>) =
+            others.filter(is_shared).partition(|index| index.is_flat());
+        let mut links: Vec<String> = set.find_links.iter().filter(is_shared).map(url).collect();
+        for page in flat.into_iter().map(url) {
+            if !links.contains(&page) {
+                links.push(page);
+            }
+        }
+        let written_out = |pin: &IndexPin| {
+            let mut names = vec![&pin.package];
+            if pin.is_pattern() {
+                names =
+                    packages.iter().map(|package| &package.name).filter(|name| pin.covers(name)).collect();
+            }
+            let url = public_url(pin.url.expose());
+            let for_one =
+                |name: &String| IndexPin { package: name.clone(), url: url.as_str().into(), ..pin.clone() };
+            names.into_iter().map(for_one).collect::<Vec<_>>()
+        };
+        Self {
+            torch_index: None,
+            no_index: matches!(set.no_index, Some(NamedBy::Option | NamedBy::Project)),
+            index: set.default_index.as_ref().filter(is_shared).map(url),
+            extra_indexes: extra.into_iter().map(url).collect(),
+            index_pins: set.index_pins.iter().flat_map(written_out).collect(),
+            links,
+        }
+    }
 }
 
 /// What conda, and not pip, supplies.

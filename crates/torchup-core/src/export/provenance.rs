@@ -163,7 +163,7 @@ impl Sources {
         };
         match &package.source {
             Source::Link | Source::Url(_) => PinReach::Elsewhere,
-            _ if self.routes.iter().any(|route| route.package == package.name) => PinReach::WithUv,
+            _ if self.index_pins.iter().any(|pin| pin.package == package.name) => PinReach::WithUv,
             _ if file.is_on_pypi() => PinReach::Always,
             _ if self.extra_indexes.iter().any(|url| is_from(url)) => PinReach::WithUv,
             Source::Index(_) if main.is_some_and(is_from) => PinReach::Always,

@@ -7,8 +7,8 @@ use crate::catalog::needs_numpy_1;
 use crate::machine::Os;
 use crate::message::Message;
 use crate::msg;
-use crate::project::Route;
 use crate::requirement::{Markers, Requirement, normalize};
+use crate::sources::IndexPin;
 use crate::text::without_credentials;
 use crate::version::without_label;
 
@@ -201,20 +201,25 @@ impl Frozen {
     }
 
     /// Ties each package to its index, unless the file has a source for it.
-    fn name_routes(&self, uv: &mut dyn TableLike) -> Edit<()> {
+    fn name_index_pins(&self, uv: &mut dyn TableLike) -> Edit<()> {
         let sources = uv.get("sources").and_then(Item::as_table_like).into_iter().flat_map(TableLike::iter);
         let written: Vec<String> = sources.map(|(key, _)| normalize(key)).collect();
-        let applies = |route: &&Route| {
-            let line = format!("{} ; {}", route.package, route.marker.as_deref().unwrap_or("os_name != ''"));
+        let applies = |index_pin: &&IndexPin| {
+            let line =
+                format!("{} ; {}", index_pin.package, index_pin.marker.as_deref().unwrap_or("os_name != ''"));
             line.parse::<Requirement>()
                 .is_ok_and(|need| need.applies(&Markers::new(self.platform, self.python)))
         };
-        for route in
-            self.sources.routes.iter().filter(|route| !written.contains(&route.package)).filter(applies)
+        for index_pin in self
+            .sources
+            .index_pins
+            .iter()
+            .filter(|index_pin| !written.contains(&index_pin.package))
+            .filter(applies)
         {
-            let name = format!("for-{}", route.package);
-            set(table(uv, "sources")?, &route.package, InlineTable::from_iter([("index", &name)]));
-            set_index(uv, &name, route.url.expose(), Some("explicit"))?;
+            let name = format!("for-{}", index_pin.package);
+            set(table(uv, "sources")?, &index_pin.package, InlineTable::from_iter([("index", &name)]));
+            set_index(uv, &name, index_pin.url.expose(), Some("explicit"))?;
         }
         Ok(())
     }
@@ -328,7 +333,7 @@ impl Frozen {
         self.constrain(uv)?;
         self.pin_the_rest(uv)?;
         self.name_sources(uv)?;
-        self.name_routes(uv)?;
+        self.name_index_pins(uv)?;
         Ok(document.to_string())
     }
 }

@@ -180,13 +180,14 @@ proptest! {
 #[test]
 fn a_new_pyproject_ties_a_private_package_to_its_index() {
     let mut frozen = frozen();
-    let route = |package: &str, marker: &str| Route {
+    let index_pin = |package: &str, marker: &str| IndexPin {
         package: package.into(),
         marker: Some(marker.into()),
         url: "https://lab.test/simple".into(),
         is_flat: false,
     };
-    frozen.sources.routes = vec![route("ours", "os_name == 'posix'"), route("theirs", "os_name == 'nt'")];
+    frozen.sources.index_pins =
+        vec![index_pin("ours", "os_name == 'posix'"), index_pin("theirs", "os_name == 'nt'")];
     let written = frozen.pyproject("", &["ours".into()]).unwrap();
     assert!(written.contains("ours = { index = \"for-ours\" }") && !written.contains("theirs"), "{written}");
     assert_eq!(frozen.pyproject(&written, &[]).unwrap(), written);

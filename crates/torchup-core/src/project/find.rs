@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
-use super::reader::{Files, Kind, Options, Parts, Reader, joined};
-use super::{Located, Project, exact_version};
+use super::reader::{Files, Kind, Options, Parts, Reader, Text, joined};
+use super::{Located, Origin, Project, exact_version};
 use crate::catalog::FAMILY;
 use crate::machine::Os;
 use crate::message::Message;
@@ -329,6 +329,7 @@ pub fn read(files: &dyn Files, root: &Path, options: &Options) -> Result<Project
         reader.read_file(&joined(path, ""))?;
     }
     reader.find_parts()?;
+    reader.read_uv_settings()?;
     reader.read_python_version()?;
     let mut project = reader.project;
     if project.files.is_empty() {
@@ -339,4 +340,31 @@ pub fn read(files: &dyn Files, root: &Path, options: &Options) -> Result<Project
     project.take_hint_from_runtime();
     project.replace_reissued();
     Ok(project)
+}
+
+/// Adds the constraints that the user's settings name for every install, as absolute paths or as URLs.
+pub fn add_constraints(
+    files: &dyn Files,
+    root: &Path,
+    options: &Options,
+    project: Project,
+    constraints: &[String],
+) -> Result<Project> {
+    let mut reader = Reader::new(files, root, options);
+    let own_files = project.files.len();
+    reader.project = project;
+    for location in constraints {
+        let parse = |reader: &mut Reader, text: &Text| reader.read_requirements(text, true);
+        if location.contains("://") {
+            let file = Located { value: location.as_str().into(), origin: Origin::Option("PIP_CONSTRAINT") };
+            reader.with_remote_file(file, "constraints", parse)?;
+        } else if files.read(Path::new(location)).is_ok() {
+            reader.with_file(Path::new(location), "constraints", parse)?;
+        } else {
+            let problem = Problem::bad_input(msg!("project-no-file", path = location));
+            return Err(problem.hint(msg!("constraints-missing-hint")));
+        }
+    }
+    reader.project.files.truncate(own_files);
+    Ok(reader.project)
 }

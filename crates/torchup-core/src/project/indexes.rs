@@ -1,24 +1,30 @@
-//! The indexes that uv, poetry and pipenv list in TOML, and the packages that are tied to one.
+//! The indexes that uv, poetry, pdm and pipenv list in TOML, and the packages that are pinned to one.
 
 use std::path::PathBuf;
 
+use super::PackageSource;
 use super::reader::{Reader, joined};
 use super::toml_file::Node;
-use super::{PackageSource, Route, is_torch_index};
 use crate::catalog::FAMILY;
 use crate::credentials::{has_unescaped_login, with_named_login};
 use crate::msg;
 use crate::problem::Result;
 use crate::requirement::normalize;
-use crate::source_url::SourceUrl;
+use crate::source_url::{SourceUrl, UrlVariables};
+use crate::sources::IndexPin;
 
 const LOGIN_VARIABLES: [&str; 2] = ["UV_INDEX_", "POETRY_HTTP_BASIC_"];
+
+pub(super) type SourceKind = fn(SourceUrl) -> PackageSource;
 
 /// The entry of this list that `name` names.
 pub(super) fn named<'a>(indexes: Node<'a>, name: Node) -> Option<Node<'a>> {
     let name = name.as_str()?;
-    let is_it = |index: &Node| index.get("name").as_str().is_some_and(|own| own.eq_ignore_ascii_case(name));
-    indexes.items().into_iter().find(is_it)
+    indexes.items().into_iter().find(|index| has_name(*index, name))
+}
+
+fn has_name(index: Node, name: &str) -> bool {
+    index.get("name").as_str().is_some_and(|own| own.eq_ignore_ascii_case(name))
 }
 
 /// `index` is a URL, or a table that holds one.
@@ -33,75 +39,162 @@ fn local_path(index: Node) -> Result<PathBuf> {
 }
 
 impl Reader<'_> {
-    /// With the login that variables give it.
-    fn remote_url(&self, index: Node) -> Result<Option<String>> {
-        let written = url_of(index).string()?;
-        if has_unescaped_login(written) {
-            return Err(url_of(index).malformed(msg!("url-login-unescaped")));
+    fn expanded(&self, node: Node) -> Option<String> {
+        Some(UrlVariables::expand(node.as_str()?, |name| self.files.variable(name)))
+    }
+
+    /// With the login that variables, or pdm's keys, give it.
+    fn remote_url(&mut self, index: Node) -> Result<Option<SourceUrl>> {
+        let node = url_of(index);
+        let written = UrlVariables::expand(node.string()?, |name| self.files.variable(name));
+        if let Some(variable) = UrlVariables::first_unexpanded(&written) {
+            self.note(msg!("project-variable-unset", origin = node.origin(), variable = variable));
         }
-        let url = url::Url::parse(written).ok().filter(|url| url.scheme().starts_with("http"));
-        Ok(url.map(String::from).map(|url| {
-            let with_login = |prefix: &&str| {
-                with_named_login(&url, prefix, index.get("name").as_str()?, |name| self.files.variable(name))
-            };
-            LOGIN_VARIABLES.iter().find_map(with_login).unwrap_or(url.clone())
-        }))
+        if has_unescaped_login(&written) {
+            return Err(node.malformed(msg!("url-login-unescaped")));
+        }
+        let Some(url) = url::Url::parse(&written).ok().filter(|url| url.scheme().starts_with("http")) else {
+            return Ok(None);
+        };
+        let by_variables = |prefix: &&str| {
+            with_named_login(url.as_str(), prefix, index.get("name").as_str()?, |name| {
+                self.files.variable(name)
+            })
+        };
+        let by_keys = || {
+            let key = |name: &str| self.expanded(index.get(&name.trim_start_matches('_').to_lowercase()));
+            with_named_login(url.as_str(), "", "", key)
+        };
+        let with_login = LOGIN_VARIABLES.iter().find_map(by_variables).or_else(by_keys);
+        Ok(Some(self.source_url(with_login.unwrap_or_else(|| url.to_string()))))
     }
 
-    fn add_at(&mut self, source: PackageSource, index: Node) {
-        let url = url_of(index);
-        self.add_source(source, url.text.origin(url.line()));
-    }
-
-    pub(super) fn add_index(&mut self, index: Node, kind: fn(SourceUrl) -> PackageSource) -> Result<()> {
+    /// A folder is named by a `file:` URL.
+    pub(super) fn index_url(&mut self, index: Node) -> Result<SourceUrl> {
         if let Some(url) = self.remote_url(index)? {
-            self.add_at(kind(self.source_url(url)), index);
-            return Ok(());
+            return Ok(url);
         }
-        let path = local_path(index)?;
-        let source = kind(self.source_url(path.display().to_string()));
-        if matches!(source, PackageSource::Links(_)) && self.files.kind(&path).is_some() {
-            self.add_at(source, index);
+        let local = url::Url::from_file_path(local_path(index)?);
+        Ok(self.source_url(local.map_err(|()| index.malformed(msg!("project-needs-string")))?))
+    }
+
+    pub(super) fn add_index(&mut self, index: Node, kind: SourceKind) -> Result<()> {
+        let url = self.index_url(index)?;
+        if index.get("verify_ssl").is_false() {
+            let host = url::Url::parse(url.expose()).ok().and_then(|url| url.host_str().map(str::to_owned));
+            self.project.rules.trusted_hosts.extend(host);
         }
+        self.add_source(kind(url), url_of(index).origin());
         Ok(())
     }
 
-    pub(super) fn add_route(&mut self, package: &str, marker: Option<&str>, index: Node) -> Result<()> {
+    /// A folder that is not there is passed over.
+    pub(super) fn add_links(&mut self, links: Node) -> Result<()> {
+        let url = match self.remote_url(links)? {
+            Some(url) => url,
+            None if self.files.kind(&local_path(links)?).is_none() => return Ok(()),
+            None => self.source_url(local_path(links)?.display().to_string()),
+        };
+        self.add_source(PackageSource::Links(url), url_of(links).origin());
+        Ok(())
+    }
+
+    pub(super) fn add_index_pin(&mut self, package: &str, marker: Option<&str>, index: Node) -> Result<()> {
         let package = normalize(package);
         // Which build of torch is for us to choose.
         if FAMILY.contains(&package.as_str()) {
             return self.add_index(index, PackageSource::ExtraIndex);
         }
-        let local = url::Url::from_file_path(local_path(index)?).ok().map(String::from);
-        let url = self.remote_url(index)?.or(local);
-        let url = self.source_url(url.ok_or_else(|| index.malformed(msg!("project-needs-string")))?);
-        let is_flat = index.get("format").as_str() == Some("flat");
-        let marker = marker.map(str::to_owned);
-        self.add_at(PackageSource::Route(Route { package, marker, url, is_flat }), index);
+        let is_flat =
+            index.get("format").as_str() == Some("flat") || index.get("type").as_str() == Some("find_links");
+        let pin =
+            IndexPin { package, marker: marker.map(str::to_owned), url: self.index_url(index)?, is_flat };
+        self.add_source(PackageSource::Pin(pin), url_of(index).origin());
         Ok(())
     }
 
-    /// `uv` is the table `tool.uv`, and `of_torch` its sources for torch.
-    pub(super) fn read_uv_indexes(&mut self, uv: Node, of_torch: &[Node]) -> Result<()> {
-        // With no extra chosen, the one for a GPU still tells which build the author used.
-        for index in of_torch.iter().filter_map(|source| named(uv.get("index"), source.get("index"))) {
-            if index.get("url").as_str().is_some_and(is_torch_index) {
-                self.add_index(index, PackageSource::ExtraIndex)?;
+    /// A primary source shuts PyPI out, unless that is listed too. One with no priority does so only in newer
+    /// releases of poetry, so PyPI stays behind it.
+    pub(super) fn read_poetry_sources(&mut self, sources: Node) -> Result<()> {
+        let priority = |source: &Node| match source.get("priority").as_str() {
+            Some("primary" | "default") => "primary",
+            Some("supplemental" | "secondary") => "supplemental",
+            Some("explicit") => "explicit",
+            _ if source.get("default").is_true() => "primary",
+            _ if source.get("secondary").is_true() => "supplemental",
+            _ => "",
+        };
+        let mut searched = sources.items();
+        searched.retain(|source| priority(source) != "explicit");
+        searched.sort_by_key(|source| priority(source) == "supplemental");
+        let is_primary = |source: &Node| priority(source) == "primary" && !self.is_torch_source(*source);
+        let has_primary = searched.iter().any(is_primary);
+        let pypi = searched.iter().position(|source| !source.get("url").exists());
+        // uv asks its default index last.
+        let last = searched.iter().rposition(|source| !self.is_torch_source(*source));
+        for (place, source) in searched.iter().enumerate().filter(|(_, source)| source.get("url").exists()) {
+            let is_supplemental = priority(source) == "supplemental";
+            let kind: SourceKind = match pypi {
+                Some(pypi) if is_supplemental && pypi < place => PackageSource::FallbackIndex,
+                None if has_primary && Some(place) == last => PackageSource::Index,
+                None if is_supplemental && !has_primary => PackageSource::FallbackIndex,
+                _ => PackageSource::FirstIndex,
+            };
+            self.add_index(*source, kind)?;
+        }
+        Ok(())
+    }
+
+    fn is_torch_source(&self, source: Node) -> bool {
+        self.expanded(source.get("url")).is_some_and(|url| super::is_torch_index(&url))
+    }
+
+    /// pipenv takes a package from the first source, unless it is pinned to another. Its older releases also
+    /// looked in the others.
+    pub(super) fn read_pipfile_sources(&mut self, root: Node) -> Result<()> {
+        let searches_all = root.get("pipenv.install_search_all_sources").is_true();
+        let others: SourceKind =
+            if searches_all { PackageSource::ExtraIndex } else { PackageSource::FallbackIndex };
+        for (place, source) in root.get("source").items().into_iter().enumerate() {
+            self.add_index(source, if place == 0 { PackageSource::Index } else { others })?;
+        }
+        if root.get("pipenv.allow_prereleases").is_true() {
+            self.project.rules.set("prerelease", "allow");
+        }
+        Ok(())
+    }
+
+    /// `pdm` is the table `tool.pdm`. The source named `pypi` takes PyPI's place.
+    pub(super) fn read_pdm_sources(&mut self, pdm: Node) -> Result<()> {
+        let keeps_order = pdm.get("resolution.respect-source-order").is_true();
+        let mut is_after_pypi = false;
+        for source in pdm.get("source").items() {
+            if !source.get("url").exists() {
+                return Err(source.malformed(msg!("project-source-without-url")));
+            }
+            for pattern in source.get("include_packages").strings() {
+                self.add_index_pin(pattern, None, source)?;
+            }
+            let excluded = source.get("exclude_packages");
+            if excluded.strings().contains(&"*") {
+                continue;
+            }
+            if !excluded.strings().is_empty() && !self.is_torch_source(source) {
+                return Err(excluded.malformed(msg!("project-source-excludes")));
+            }
+            if source.get("type").as_str() == Some("find_links") {
+                self.add_links(source)?;
+            } else if has_name(source, "pypi") {
+                is_after_pypi = true;
+                self.add_index(source, PackageSource::Index)?;
+            } else if keeps_order && is_after_pypi {
+                self.add_index(source, PackageSource::FallbackIndex)?;
+            } else {
+                self.add_index(source, PackageSource::FirstIndex)?;
             }
         }
-        let searches_all = uv.get("index-strategy").as_str().is_some_and(|how| how.starts_with("unsafe"));
-        let extra = if searches_all { PackageSource::ExtraIndex } else { PackageSource::FirstIndex };
-        for index in uv.get("index").items().into_iter().filter(|index| !index.get("explicit").is_true()) {
-            let kind = match index.get("format").as_str() {
-                Some("flat") => PackageSource::Links,
-                _ if index.get("default").is_true() => PackageSource::Index,
-                _ => extra,
-            };
-            self.add_index(index, kind)?;
-        }
-        let (main, links) = (PackageSource::Index as fn(_) -> _, PackageSource::Links as fn(_) -> _);
-        for (key, kind) in [("index-url", main), ("extra-index-url", extra), ("find-links", links)] {
-            uv.get(key).items().into_iter().try_for_each(|url| self.add_index(url, kind))?;
+        if pdm.get("resolution.allow-prereleases").is_true() {
+            self.project.rules.set("prerelease", "allow");
         }
         Ok(())
     }

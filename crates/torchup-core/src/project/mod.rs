@@ -5,6 +5,7 @@ mod find;
 mod indexes;
 mod line;
 mod lock;
+mod misplaced;
 pub mod modules;
 pub mod neighbours;
 mod package;
@@ -14,15 +15,18 @@ mod pyproject;
 mod reader;
 mod requirements;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod toml_file;
+mod uv_settings;
+mod workspace;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
-pub use find::{USUAL_NAMES, read};
+pub use find::{USUAL_NAMES, add_constraints, read};
 pub use reader::{Files, Kind, Options};
+pub use uv_settings::read_uv_toml;
 
 use crate::catalog::FAMILY;
 use crate::credentials::restored;
@@ -30,6 +34,7 @@ use crate::message::Message;
 use crate::problem::Problem;
 use crate::requirement::{Markers, Requirement};
 use crate::source_url::{SourceUrl, UrlVariables};
+use crate::sources::{IndexPin, Rules};
 use crate::version::{Operator, Variant, Version, VersionSpecifier, VersionSpecifiers};
 use crate::{msg, text};
 
@@ -79,19 +84,11 @@ pub enum PackageSource {
     ExtraIndex(SourceUrl),
     /// As uv reads it: a package that it has comes from nowhere else.
     FirstIndex(SourceUrl),
-    Route(Route),
+    /// For the packages that no other index has.
+    FallbackIndex(SourceUrl),
+    Pin(IndexPin),
     /// A page, or an absolute path.
     Links(SourceUrl),
-}
-
-/// The one index that a package may come from. A namesake elsewhere is somebody else's code.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Route {
-    pub package: String,
-    pub marker: Option<String>,
-    pub url: SourceUrl,
-    /// A page of files, and not one for each package.
-    pub is_flat: bool,
 }
 
 impl PackageSource {
@@ -99,7 +96,8 @@ impl PackageSource {
         let (Self::Index(location)
         | Self::ExtraIndex(location)
         | Self::FirstIndex(location)
-        | Self::Route(Route { url: location, .. })
+        | Self::FallbackIndex(location)
+        | Self::Pin(IndexPin { url: location, .. })
         | Self::Links(location)) = self;
         location
     }
@@ -152,7 +150,11 @@ pub struct Project {
     pub built_against_torch: BTreeSet<String>,
     /// Packages whose build has just failed for want of torch. The files may not name them.
     pub found_to_need_torch: BTreeSet<String>,
+    /// As the files name them. [`crate::sources::sources`] decides which of them count.
     pub sources: Vec<Located<PackageSource>>,
+    pub rules: Rules,
+    /// The files that `-r` and `-c` name by URL. Only those in [`Options::fetched`] have been read.
+    pub remote_files: Vec<Located<SourceUrl>>,
     /// Those that the files use in URLs. Their values are secrets.
     pub variables: UrlVariables,
     /// Why the first file won. `None` with `-r`.
@@ -189,7 +191,9 @@ impl Project {
     fn lists_anything(&self) -> bool {
         let in_conda =
             self.conda.as_ref().is_some_and(|file| !file.specs.is_empty() || !self.python.is_empty());
-        !self.files.is_empty() && (in_conda || !self.requirements.is_empty() || !self.trees.is_empty())
+        let has_lines =
+            !self.requirements.is_empty() || !self.trees.is_empty() || !self.remote_files.is_empty();
+        !self.files.is_empty() && (in_conda || has_lines)
     }
 
     /// A frozen env lists the CUDA runtime that its torch brought along.
@@ -224,7 +228,7 @@ impl Project {
         }
     }
 
-    /// The addresses that the files name, other than the PyTorch index.
+    /// The addresses that the files name.
     pub fn urls(&self) -> impl Iterator<Item = &SourceUrl> {
         let of_trees = self.trees.iter().filter_map(|tree| match &tree.value.place {
             Place::Url(url) => Some(url),
@@ -232,6 +236,7 @@ impl Project {
         });
         let needs = self.requirements.iter().chain(&self.constraints).chain(&self.overrides);
         let urls = self.sources.iter().map(|source| source.value.url());
+        let urls = urls.chain(self.remote_files.iter().map(|file| &file.value));
         urls.chain(needs.filter_map(|need| need.value.url())).chain(of_trees)
     }
 
@@ -246,11 +251,10 @@ impl Project {
     pub fn complete_from(&mut self, original: &Self) {
         let known: Vec<String> = original.urls().map(|url| url.expose().to_owned()).collect();
         self.variables.extend(&original.variables);
+        self.rules.trusted_hosts.extend(original.rules.trusted_hosts.iter().cloned());
         let public = |source: &Located<PackageSource>| text::without_credentials(source.value.url().expose());
         self.sources.retain(|own| original.sources.iter().all(|other| public(other) != public(own)));
-        let is_main = |source: &Located<PackageSource>| matches!(source.value, PackageSource::Index(_));
-        let has_main = self.sources.iter().any(is_main);
-        self.sources.extend(original.sources.iter().filter(|source| !(has_main && is_main(source))).cloned());
+        self.sources.extend(original.sources.iter().cloned());
         for Located { value: need, .. } in &mut self.requirements {
             let whole = need
                 .url()

@@ -121,6 +121,7 @@ impl Reader<'_> {
         let lock = ["uv.lock", "poetry.lock"]
             .map(|name| folder.join(name))
             .into_iter()
+            .chain(self.workspace_above(folder).map(|root| root.folder().join("uv.lock")))
             .find(|lock| self.is_file(lock));
         if let Some(lock) = lock.filter(|_| is_listed && !self.options.upgrade) {
             self.with_file(&lock, "", Self::read_locked_versions)?;
@@ -171,6 +172,10 @@ impl Reader<'_> {
                 ("options", "install-requires") => {
                     is_listed = true;
                     true
+                }
+                (_, "install-requires") if lines.iter().any(|(_, value)| !value.is_empty()) => {
+                    let place = "[options] install_requires";
+                    return Err(text.malformed(lines[0].0, msg!("project-list-misplaced", place = place)));
                 }
                 ("options", "python-requires") => {
                     self.add_python(

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use super::indexes;
 use super::line::{Reference, with_marker};
 use super::reader::{Parts, Reader, Text};
 use super::toml_file::{self, Node, git_url};
-use super::{PackageSource, indexes};
+use crate::catalog::FAMILY;
 use crate::problem::Result;
 use crate::requirement::normalize;
-use crate::text;
 use crate::version::Version;
+use crate::{msg, text};
 
 /// `^1.2` and `~1.2` as a range: the field at `raised` is the one that may not change.
 fn range(written: &str, raised: impl Fn(&[u64]) -> usize) -> String {
@@ -114,12 +115,20 @@ impl Reader<'_> {
             tables.extend(parts.groups.contains(&normalize(name)).then_some(table));
             self.offered.groups.insert(normalize(name));
         }
-        let routed = [poetry.get("dependencies")].into_iter().chain(tables.clone());
-        for (name, entries) in routed.flat_map(Node::entries) {
+        let pinned = [poetry.get("dependencies")].into_iter().chain(tables.clone());
+        for (name, entries) in pinned.flat_map(Node::entries) {
             for entry in entries.items() {
                 let index = indexes::named(poetry.get("source"), entry.get("source"));
-                if let Some(index) = index.filter(|index| index.get("url").exists()) {
-                    self.add_route(name, marker(entry).as_deref(), index)?;
+                match (index, entry.get("source").as_str()) {
+                    (Some(index), _) if index.get("url").exists() => {
+                        self.add_index_pin(name, marker(entry).as_deref(), index)?;
+                    }
+                    (None, Some(source))
+                        if !source.eq_ignore_ascii_case("pypi") && !FAMILY.contains(&name) =>
+                    {
+                        return Err(entry.malformed(msg!("project-index-undeclared", name = source)));
+                    }
+                    _ => {}
                 }
             }
         }
@@ -132,11 +141,7 @@ impl Reader<'_> {
                 }
             }
         }
-        for source in poetry.get("source").items() {
-            if source.get("url").exists() && source.get("priority").as_str() != Some("explicit") {
-                self.add_index(source, PackageSource::ExtraIndex)?;
-            }
-        }
+        self.read_poetry_sources(poetry.get("source"))?;
         Ok(is_listing)
     }
 
@@ -144,19 +149,17 @@ impl Reader<'_> {
         let document = toml_file::parse(text)?;
         let root = Node::root(text, &document);
         self.offered.groups.insert("dev".to_owned());
-        // The first source is the index that pipenv wrote there by itself.
+        // The first source is the default index, which needs no pin.
         let usual = root.get("source").items().first().map(|source| source.get("name").as_str());
         let development = parts.groups.contains("dev").then(|| root.get("dev-packages"));
         for (name, entry) in [root.get("packages")].into_iter().chain(development).flat_map(Node::entries) {
             self.add_table_entry(name, entry)?;
             let index = indexes::named(root.get("source"), entry.get("index"));
             if let Some(index) = index.filter(|index| Some(index.get("name").as_str()) != usual) {
-                self.add_route(name, marker(entry).as_deref(), index)?;
+                self.add_index_pin(name, marker(entry).as_deref(), index)?;
             }
         }
-        for source in root.get("source").items().into_iter().skip(1) {
-            self.add_index(source, PackageSource::ExtraIndex)?;
-        }
+        self.read_pipfile_sources(root)?;
         let python = root.get("requires.python_version");
         python
             .as_str()

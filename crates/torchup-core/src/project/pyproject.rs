@@ -1,26 +1,28 @@
 //! pyproject.toml: PEP 621, dependency groups, and uv's tables.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::line::Reference;
-use super::reader::{Kind, Parts, Reader, Text, joined};
+use super::reader::{Parts, Reader, Text, joined};
 use super::toml_file::{self, Node, git_url};
-use super::{Located, indexes};
+use super::{Located, PackageSource, indexes, is_torch_index, misplaced};
 use crate::catalog::FAMILY;
 use crate::msg;
 use crate::problem::Result;
 use crate::requirement::{Requirement, normalize};
 
-fn by_name(table: Node<'_>) -> HashMap<String, Node<'_>> {
+fn by_name(table: Node<'_>) -> BTreeMap<String, Node<'_>> {
     table.entries().into_iter().map(|(name, node)| (normalize(name), node)).collect()
 }
 
 struct Pyproject<'a> {
     root: Node<'a>,
+    /// The pyproject.toml of its workspace's root, or else itself.
+    workspace: Node<'a>,
     own_name: String,
-    extras: HashMap<String, Node<'a>>,
-    groups: HashMap<String, Node<'a>>,
-    sources: HashMap<String, Node<'a>>,
+    extras: BTreeMap<String, Node<'a>>,
+    groups: BTreeMap<String, Node<'a>>,
+    sources: BTreeMap<String, Node<'a>>,
     parts: &'a Parts,
 }
 
@@ -67,12 +69,25 @@ impl Reader<'_> {
         let document = toml_file::parse(text)?;
         let root = Node::root(text, &document);
         let (uv, setuptools) = (root.get("tool.uv"), root.get("tool.setuptools.dynamic"));
+        misplaced::check_pyproject(root)?;
+        let above = self.workspace_above(text.folder());
+        let of_workspace = above.as_ref().map(toml_file::parse).transpose()?;
+        let workspace = above
+            .as_ref()
+            .zip(of_workspace.as_ref())
+            .map_or(root, |(text, document)| Node::root(text, document));
+        let mut sources = by_name(workspace.get("tool.uv.sources"));
+        sources.extend(by_name(uv.get("sources")));
+        if uv.get("no-sources").is_true() {
+            sources.clear();
+        }
         let mut file = Pyproject {
             root,
+            workspace,
             own_name: root.get("project.name").as_str().map(normalize).unwrap_or_default(),
             extras: by_name(root.get("project.optional-dependencies")),
             groups: by_name(root.get("dependency-groups")),
-            sources: by_name(uv.get("sources")),
+            sources,
             parts,
         };
         if uv.get("dev-dependencies").exists() {
@@ -98,7 +113,8 @@ impl Reader<'_> {
         if python.exists() {
             self.add_python(python.string()?, text, python.line())?;
         }
-        self.read_uv_settings(&file)?;
+        self.read_uv_tables(&file)?;
+        self.read_pdm(root.get("tool.pdm"))?;
         let by_poetry = self.read_poetry(root, parts)?;
         let is_dynamic = root.get("project.dynamic").strings().contains(&"dependencies");
         let is_listed = by_poetry
@@ -136,15 +152,18 @@ impl Reader<'_> {
         let need = written.parse::<Requirement>().ok();
         let sources =
             need.as_ref().and_then(|need| file.sources.get(need.name())).map(|sources| sources.items());
-        let mut is_routed = false;
+        let mut is_replaced = false;
         for source in sources.into_iter().flatten().filter(|&source| file.is_chosen(source)) {
             let Some(need) = &need else { break };
-            let member = || {
-                self.workspace_member(file.root, need.name()).filter(|_| source.get("workspace").is_true())
+            let member = if source.get("workspace").is_true() {
+                let missing = || source.malformed(msg!("project-no-member", name = need.name()));
+                Some(self.workspace_member(file.workspace, need.name()).ok_or_else(missing)?)
+            } else {
+                None
             };
             let location = (source.get("git").as_str().map(|repository| git_url(repository, source)))
                 .or(source.get("url").as_str().or(source.get("path").as_str()).map(str::to_owned))
-                .or_else(member);
+                .or(member.map(|folder| folder.display().to_string()));
             if let Some(location) = location {
                 let markers =
                     need.marker().into_iter().chain(source.get("marker").as_str().map(str::to_owned));
@@ -155,55 +174,52 @@ impl Reader<'_> {
                     marker: Some(marker.as_str()).filter(|marker| !marker.is_empty()),
                     editable: source.get("editable").is_true() || source.get("workspace").is_true(),
                 };
-                self.add_reference(reference, folder, source.place())?;
-                is_routed |= !source.get("marker").exists();
+                self.add_reference(reference, source.text.folder(), source.place())?;
+                is_replaced |= !source.get("marker").exists();
             }
         }
-        if is_routed { Ok(()) } else { self.add_line(written, false, folder, entry.place()) }
+        if is_replaced { Ok(()) } else { self.add_line(written, false, folder, entry.place()) }
     }
 
-    fn workspace_member(&self, root: Node, name: &str) -> Option<String> {
-        let folder = root.text.folder();
-        let expand = |pattern: &str| match pattern.strip_suffix("/*") {
-            Some(parent) => {
-                let entries = self.files.entries(&joined(folder, parent)).into_iter();
-                entries
-                    .filter(|(_, kind)| *kind == Kind::Folder)
-                    .map(|(child, _)| format!("{parent}/{child}"))
-                    .collect()
-            }
-            None => vec![pattern.to_owned()],
-        };
-        let name_of = |member: &str| {
-            let table: toml::Table =
-                self.files.read(&joined(folder, member).join("pyproject.toml")).ok()?.parse().ok()?;
-            Some(normalize(table.get("project")?.get("name")?.as_str()?))
-        };
-        let mut members = root.get("tool.uv.workspace.members").strings().into_iter().flat_map(expand);
-        members.find(|member| name_of(member).as_deref() == Some(name))
-    }
-
-    fn read_uv_settings(&mut self, file: &Pyproject) -> Result<()> {
-        let (uv, text) = (file.root.get("tool.uv"), file.root.text);
+    fn read_uv_tables(&mut self, file: &Pyproject) -> Result<()> {
+        let (uv, folder) = (file.root.get("tool.uv"), file.root.text.folder());
+        let tables = [uv, file.workspace.get("tool.uv")];
         // Also for a package that no chosen list names: `--with` may, or the env that is exported.
-        for (name, sources) in uv.get("sources").entries() {
+        for (name, sources) in &file.sources {
             for source in sources.items().into_iter().filter(|&source| file.is_chosen(source)) {
-                if let Some(index) = indexes::named(uv.get("index"), source.get("index")) {
-                    self.add_route(name, source.get("marker").as_str(), index)?;
-                }
+                self.add_uv_pin(name, source, &tables)?;
             }
         }
-        let of_torch = file.sources.get(FAMILY[0]).map(|sources| sources.items()).unwrap_or_default();
-        self.read_uv_indexes(uv, &of_torch)?;
-        for entry in uv.get("constraint-dependencies").items() {
-            self.add_constraint(entry.string()?, text, entry.line())?;
+        // With no extra chosen, the one for a GPU still tells which build the author used.
+        for source in file.sources.get(FAMILY[0]).into_iter().flat_map(|sources| sources.items()) {
+            let index = tables.iter().find_map(|uv| indexes::named(uv.get("index"), source.get("index")));
+            if let Some(index) = index.filter(|index| index.get("url").as_str().is_some_and(is_torch_index)) {
+                self.add_index(index, PackageSource::ExtraIndex)?;
+            }
         }
-        for entry in uv.get("override-dependencies").items() {
-            let value = entry.string()?.parse().map_err(|reason| entry.malformed(reason))?;
-            self.project.overrides.push(Located { value, origin: text.origin(entry.line()) });
+        if self.is_included() && folder != self.root {
+            self.read_uv_indexes(uv)?;
+            let unisolated = uv.get("no-build-isolation-package").strings();
+            self.project.built_against_torch.extend(unisolated.into_iter().map(normalize));
+        } else {
+            self.own_folders.push(folder.to_owned());
         }
-        let unisolated = uv.get("no-build-isolation-package").strings();
-        self.project.built_against_torch.extend(unisolated.into_iter().map(normalize));
-        Ok(())
+        self.read_uv_limits(uv)
+    }
+
+    fn read_pdm(&mut self, pdm: Node) -> Result<()> {
+        for (name, wanted) in pdm.get("resolution.overrides").entries() {
+            let written = match wanted.string()? {
+                url if url.contains("://") => format!("{name} @ {url}"),
+                version if version.starts_with(|c: char| c.is_ascii_digit()) => format!("{name}=={version}"),
+                limits => format!("{name}{limits}"),
+            };
+            let value = written.parse().map_err(|reason| wanted.malformed(reason))?;
+            self.project.overrides.push(Located { value, origin: wanted.origin() });
+        }
+        if pdm.get("resolution.excludes").exists() {
+            self.project.rules.set("exclude-dependencies", pdm.get("resolution.excludes").to_json());
+        }
+        self.read_pdm_sources(pdm)
     }
 }

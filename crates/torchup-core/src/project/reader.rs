@@ -1,9 +1,9 @@
 //! What every format's reader shares: the files, the options, and the project that grows.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Component, Path, PathBuf};
 
-use super::{Located, Origin, PackageSource, Project, is_torch_index, malformed, variant_of_index};
+use super::{Located, Origin, PackageSource, Project, malformed, variant_of_index};
 use crate::credentials::has_unescaped_login;
 use crate::machine::Os;
 use crate::message::Message;
@@ -44,6 +44,8 @@ pub struct Options {
     pub prefer_conda: bool,
     /// Of the machine that the env is for, since some projects keep a file for each.
     pub os: Option<Os>,
+    /// The text of the files that are named by URL, by that URL.
+    pub fetched: BTreeMap<String, String>,
 }
 
 /// The optional parts of a package that are asked for, by normalised name.
@@ -67,6 +69,10 @@ pub(super) struct Reader<'a> {
     pub project: Project,
     /// The optional parts that the files have.
     pub offered: Parts,
+    /// Those whose pyproject.toml is the project's own, and not that of a package which it depends on.
+    pub own_folders: Vec<PathBuf>,
+    /// The URL of the file that is being read, if it has one.
+    pub remote_base: Option<SourceUrl>,
     open: Vec<PathBuf>,
     done: HashSet<(PathBuf, String)>,
 }
@@ -113,8 +119,8 @@ pub(super) fn joined(folder: &Path, relative: &str) -> PathBuf {
 
 impl<'a> Reader<'a> {
     pub fn new(files: &'a dyn Files, root: &'a Path, options: &'a Options) -> Self {
-        let (project, offered) = Default::default();
-        Self { files, root, options, project, offered, open: Vec::new(), done: HashSet::new() }
+        let (project, offered, own_folders, remote_base, open, done) = Default::default();
+        Self { files, root, options, project, offered, own_folders, remote_base, open, done }
     }
 
     pub fn shown(&self, path: &Path) -> PathBuf {
@@ -142,10 +148,56 @@ impl<'a> Reader<'a> {
         self.open.iter().any(|open| open == path)
     }
 
+    /// Whether another file has led to the one that is being read.
+    pub fn is_included(&self) -> bool {
+        self.open.len() > 1
+    }
+
+    fn text(&mut self, path: &Path, content: String) -> Text {
+        self.project.variables.read(&content, |name| self.files.variable(name));
+        let line_starts = [0].into_iter().chain(content.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Text { path: path.to_owned(), content, shown: self.shown(path), line_starts }
+    }
+
+    /// For a file of settings, which is not listed among the project's.
+    pub fn load(&mut self, path: &Path) -> Result<Text> {
+        let content = self.files.read(path)?;
+        Ok(self.text(path, content))
+    }
+
     /// Reads a file with `parse`, once for each `purpose`, so that many includes of it cost no more than one.
     pub fn with_file(
         &mut self,
         path: &Path,
+        purpose: &str,
+        parse: impl FnOnce(&mut Self, &Text) -> Result<()>,
+    ) -> Result<()> {
+        self.with_text(path, None, purpose, parse)
+    }
+
+    /// Like [`Self::with_file`], for one that is named by URL. Until it has been fetched, it is only noted.
+    pub fn with_remote_file(
+        &mut self,
+        file: Located<SourceUrl>,
+        purpose: &str,
+        parse: impl FnOnce(&mut Self, &Text) -> Result<()>,
+    ) -> Result<()> {
+        let url = file.value.clone();
+        if self.project.remote_files.iter().all(|known| known.value != url) {
+            self.project.remote_files.push(file);
+        }
+        let Some(content) = self.options.fetched.get(url.expose()).cloned() else { return Ok(()) };
+        let path = self.root.join(url.to_string());
+        let outer = self.remote_base.replace(url);
+        let outcome = self.with_text(&path, Some(content), purpose, parse);
+        self.remote_base = outer;
+        outcome
+    }
+
+    fn with_text(
+        &mut self,
+        path: &Path,
+        fetched: Option<String>,
         purpose: &str,
         parse: impl FnOnce(&mut Self, &Text) -> Result<()>,
     ) -> Result<()> {
@@ -162,14 +214,13 @@ impl<'a> Reader<'a> {
         if self.open.len() >= DEEPEST_INCLUDE || self.done.len() > MOST_FILES {
             return refuse(msg!("project-too-many-files", depth = DEEPEST_INCLUDE, files = MOST_FILES));
         }
-        let content = self.files.read(path)?;
-        self.project.variables.read(&content, |name| self.files.variable(name));
-        let line_starts = [0].into_iter().chain(content.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        if !self.project.files.contains(&shown) {
-            self.project.files.push(shown.clone());
+        if fetched.is_none() && !self.project.files.contains(&shown) {
+            self.project.files.push(shown);
         }
+        let content = fetched.map_or_else(|| self.files.read(path), Ok)?;
+        let text = self.text(path, content);
         self.open.push(path.to_owned());
-        let outcome = parse(self, &Text { path: path.to_owned(), content, shown, line_starts });
+        let outcome = parse(self, &text);
         self.open.pop();
         outcome
     }
@@ -207,7 +258,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// The PyTorch index is never a source: it only tells which build the author used.
+    /// Its URL may also tell which build the author used.
     pub fn add_source(&mut self, source: PackageSource, origin: Origin) {
         if let Some(value) = variant_of_index(source.url().expose())
             && self.project.cuda_hint.as_ref().is_none_or(|hint| hint.value.cuda().is_none())
@@ -215,7 +266,7 @@ impl<'a> Reader<'a> {
             self.project.cuda_hint = Some(Located { value, origin: origin.clone() });
         }
         let identity = format!("{source:?} {}", source.url().expose());
-        if !is_torch_index(source.url().expose()) && self.done.insert((PathBuf::new(), identity)) {
+        if self.done.insert((PathBuf::new(), identity)) {
             self.project.sources.push(Located { value: source, origin });
         }
     }

@@ -1,5 +1,6 @@
 //! pip's requirements format.
 
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -7,7 +8,8 @@ use regex::Regex;
 use super::reader::{Reader, Text, joined};
 use super::{Located, PackageSource, is_torch_index, variant_of_index};
 use crate::problem::Result;
-use crate::source_url::UrlVariables;
+use crate::source_url::{SourceUrl, UrlVariables};
+use crate::sources::{Format, UvSettings};
 use crate::{msg, text};
 
 /// The options that pip takes in a file: long name, short name, and whether a value follows.
@@ -98,6 +100,15 @@ fn options(text: &str) -> Result<Vec<(&'static str, String)>, String> {
     Ok(found)
 }
 
+fn is_remote(location: &str) -> bool {
+    location.starts_with("http://") || location.starts_with("https://")
+}
+
+/// pip lets a `file:` URL be relative.
+fn without_file_scheme(location: &str) -> &str {
+    location.strip_prefix("file://").or(location.strip_prefix("file:")).unwrap_or(location)
+}
+
 /// A line from a README or a notebook.
 fn is_shell_command(line: &str) -> bool {
     static COMMAND: LazyLock<Regex> = LazyLock::new(|| {
@@ -169,6 +180,7 @@ impl Reader<'_> {
         let (item, rest) = written.split_at(split);
         let options = options(rest)
             .map_err(|option| text.malformed(line, msg!("requirements-option-unknown", option = option)))?;
+        let trees_before = self.project.trees.len();
         let before = self.project.requirements.len();
         match item.trim() {
             "" => {}
@@ -200,6 +212,18 @@ impl Reader<'_> {
                         self.project.hashes.entry(need.value.to_string()).or_default().push(value);
                     }
                 }
+                "--config-settings" | "--global-option" | "--install-option" => {
+                    let package =
+                        self.project.requirements.get(before).map(|need| need.value.name().to_owned());
+                    let is_tree = self.project.trees.len() > trees_before;
+                    self.take_build_setting(
+                        option,
+                        &value,
+                        if is_tree { None } else { package },
+                        text,
+                        line,
+                    )?;
+                }
                 _ => self.take_option(option, &value, as_constraint, text, line)?,
             }
         }
@@ -207,14 +231,100 @@ impl Reader<'_> {
     }
 
     /// pip finds a path from where it is run, which is the project's folder or else the file's.
-    fn base_of(&self, item: &str, text: &Text) -> std::path::PathBuf {
+    fn base_of(&self, item: &str, text: &Text) -> PathBuf {
         let path = item.split(['[', ';']).next().unwrap_or(item).trim();
-        let is_package = |base: &std::path::Path| {
+        let is_package = |base: &Path| {
             let path = joined(base, path);
             [path.join("setup.py"), path.join("pyproject.toml"), path].iter().any(|file| self.is_file(file))
         };
         let is_elsewhere = text.folder() != self.root && item.contains(['.', '/']);
         if is_elsewhere && is_package(text.folder()) { text.folder() } else { self.root }.to_owned()
+    }
+
+    /// uv takes a setting for one build only by its package's name.
+    fn take_build_setting(
+        &mut self,
+        option: &str,
+        value: &str,
+        package: Option<String>,
+        text: &Text,
+        line: usize,
+    ) -> Result<()> {
+        // setuptools takes the older options under this key.
+        let (key, value) = match option {
+            "--config-settings" => value.split_once('=').unwrap_or((value, "")),
+            _ => ("--build-option", value),
+        };
+        let values = if key.starts_with("--") { vec![value].into() } else { value.into() };
+        let setting = UvSettings::from_iter([(key.to_owned(), values)]);
+        match package {
+            Some(name) => {
+                self.project
+                    .rules
+                    .set("config-settings-package", UvSettings::from_iter([(name, setting.into())]));
+            }
+            // No other build than an editable one reads it.
+            None if key.replace('-', "_") == "editable_mode" => {
+                self.project.rules.set("config-settings", setting);
+            }
+            None => {
+                return Err(text.malformed(line, msg!("requirements-setting-needs-name", option = option)));
+            }
+        }
+        Ok(())
+    }
+
+    fn include(&mut self, value: &str, limits: bool, text: &Text, line: usize) -> Result<()> {
+        let purpose = if limits { "constraints" } else { "" };
+        let parse = |reader: &mut Self, text: &Text| reader.read_requirements(text, limits);
+        let beside =
+            |base: &SourceUrl| Some(url::Url::parse(base.expose()).ok()?.join(value).ok()?.to_string());
+        let location = self.remote_base.as_ref().and_then(beside).unwrap_or_else(|| value.to_owned());
+        if is_remote(&location) {
+            let file = Located { value: self.parse_url(&location, text, line)?, origin: text.origin(line) };
+            return self.with_remote_file(file, purpose, parse);
+        }
+        let path = joined(text.folder(), without_file_scheme(value));
+        if self.remote_base.is_some() || !self.is_file(&path) {
+            return Err(text.malformed(line, msg!("project-no-file", path = self.shown(&path).display())));
+        }
+        self.with_file(&path, purpose, parse)
+    }
+
+    /// A folder is looked for beside the file, and then where pip is run. `None` if it is not there.
+    fn folder_named(&self, value: &str, text: &Text) -> Option<PathBuf> {
+        let of_url = url::Url::parse(value).ok().and_then(|url| url.to_file_path().ok());
+        let relative = [text.folder(), self.root].map(|base| joined(base, without_file_scheme(value)));
+        relative.into_iter().chain(of_url).find(|path| self.files.kind(path).is_some())
+    }
+
+    fn take_source(&mut self, option: &str, value: &str, text: &Text, line: usize) -> Result<()> {
+        let origin = text.origin(line);
+        let url = match self.folder_named(value, text) {
+            _ if is_remote(value) => self.parse_url(value, text, line)?,
+            Some(folder) if option == "--find-links" => self.source_url(folder.display().to_string()),
+            Some(folder) if let Ok(url) = url::Url::from_file_path(&folder) => self.source_url(url),
+            // Any other index would stand in for this one.
+            _ if matches!(option, "--index-url" | "--pypi-url") => {
+                return Err(text.malformed(line, msg!("project-no-index", location = value)));
+            }
+            _ => {
+                self.note(msg!("project-source-missing", origin = origin, location = value));
+                return Ok(());
+            }
+        };
+        match option {
+            "--find-links" => self.add_source(PackageSource::Links(url), origin),
+            "--extra-index-url" => self.add_source(PackageSource::ExtraIndex(url), origin),
+            _ => {
+                // With pip the last one counts, and in a project the first.
+                let known = self.project.sources.len();
+                self.add_source(PackageSource::Index(url), origin);
+                let added = self.project.sources.len() - known;
+                self.project.sources.rotate_right(added);
+            }
+        }
+        Ok(())
     }
 
     fn take_option(
@@ -225,40 +335,23 @@ impl Reader<'_> {
         text: &Text,
         line: usize,
     ) -> Result<()> {
-        let origin = text.origin(line);
-        let is_remote = value.starts_with("http://") || value.starts_with("https://");
-        let url = || self.parse_url(value, text, line);
+        let rules = &mut self.project.rules;
         match option {
-            "--requirement" | "--constraint" if is_remote => {
-                let url = url()?;
-                self.note(msg!("project-remote-include", origin = origin, url = url));
+            "--requirement" => self.include(value, as_constraint, text, line)?,
+            "--constraint" => self.include(value, true, text, line)?,
+            "--index-url" | "--pypi-url" | "--extra-index-url" | "--find-links" => {
+                self.take_source(option, value, text, line)?;
             }
-            "--requirement" | "--constraint" => {
-                let value = value.strip_prefix("file://").or(value.strip_prefix("file:")).unwrap_or(value);
-                let path = joined(text.folder(), value);
-                if !self.is_file(&path) {
-                    return Err(
-                        text.malformed(line, msg!("project-no-file", path = self.shown(&path).display()))
-                    );
-                }
-                let limits = as_constraint || option == "--constraint";
-                let purpose = if limits { "constraints" } else { "" };
-                self.with_file(&path, purpose, |reader, text| reader.read_requirements(text, limits))?;
-            }
-            "--index-url" | "--pypi-url" if is_remote => {
-                self.add_source(PackageSource::Index(url()?), origin);
-            }
-            "--extra-index-url" if is_remote => self.add_source(PackageSource::ExtraIndex(url()?), origin),
-            "--find-links" if is_remote => self.add_source(PackageSource::Links(url()?), origin),
-            "--find-links"
-                if let path = joined(text.folder(), value.strip_prefix("file://").unwrap_or(value))
-                    && self.files.kind(&path).is_some() =>
-            {
-                self.add_source(PackageSource::Links(self.source_url(path.display().to_string())), origin);
-            }
-            // uv checks every hash that is given, and takes wheels first.
-            "--require-hashes" | "--prefer-binary" => {}
-            _ => self.note(msg!("project-option-ignored", origin = origin, option = option)),
+            "--no-index" => rules.no_index = true,
+            "--only-binary" => rules.formats.push((Format::Wheel, value.to_owned())),
+            "--no-binary" => rules.formats.push((Format::Source, value.to_owned())),
+            "--prefer-binary" => rules.prefers_binary = true,
+            "--pre" => rules.set("prerelease", "allow"),
+            "--all-releases" => rules.set_prereleases(true, value),
+            "--only-final" => rules.set_prereleases(false, value),
+            "--trusted-host" => rules.trusted_hosts.push(value.to_owned()),
+            // uv checks every hash that is given. The rest say how pip works, and not what it installs.
+            _ => {}
         }
         Ok(())
     }

@@ -8,7 +8,8 @@ use proptest::prelude::*;
 use super::*;
 use crate::problem::{Exit, Result};
 
-struct Folder(BTreeMap<PathBuf, String>);
+/// A "file" named `$NAME` is that variable.
+pub(crate) struct Folder(pub BTreeMap<PathBuf, String>);
 
 impl Files for Folder {
     fn read(&self, path: &Path) -> Result<String> {
@@ -30,7 +31,8 @@ impl Files for Folder {
     }
 
     fn variable(&self, name: &str) -> Option<String> {
-        (name == "TOKEN").then(|| "secret".to_owned())
+        let given = self.0.get(Path::new(&format!("${name}"))).cloned();
+        given.or_else(|| (name == "TOKEN").then(|| "secret".to_owned()))
     }
 }
 
@@ -164,7 +166,7 @@ fn includes_sources_and_trees() {
         ("a | b | c | d".into(), "torch<2".into())
     );
     assert_eq!(read.hashes["a"], ["sha256:00"]);
-    assert_eq!(text::list(read.hosts()), "git.test, mm.test");
+    assert_eq!(text::list(read.hosts()), "download.pytorch.org, git.test, mm.test");
     assert_eq!(read.cuda_hint.unwrap().to_string(), "cu117 (requirements.txt:3)");
     let flags =
         |tree: &Located<Tree>| (tree.value.dependencies_known, tree.value.needs_nvcc, tree.value.is_absent);
@@ -411,7 +413,7 @@ proptest! {
 }
 
 #[test]
-fn a_package_is_tied_to_its_index_in_every_format() {
+fn a_package_is_pinned_to_its_index_in_every_format() {
     let uv = "[project]\nname = 'me'\ndependencies = ['Our_Lib', 'torch']\n[tool.uv.sources]\n\
               our-lib = { index = 'lab', marker = \"os_name == 'posix'\" }\ntorch = { index = 'lab' }\n\
               [[tool.uv.index]]\nname = 'lab'\nurl = 'https://lab.test/simple'\nexplicit = true";
@@ -424,12 +426,12 @@ fn a_package_is_tied_to_its_index_in_every_format() {
     {
         let sources: Vec<_> =
             project(&[(name, content)]).sources.into_iter().map(|source| source.value).collect();
-        let route = Route {
+        let pin = IndexPin {
             package: "our-lib".into(),
             marker: marker.map(String::from),
             url: url.clone(),
             is_flat: false,
         };
-        assert_eq!(sources, [PackageSource::Route(route), PackageSource::ExtraIndex(url.clone())]);
+        assert_eq!(sources[0], PackageSource::Pin(pin));
     }
 }

@@ -2,6 +2,7 @@
 
 use toml_edit::{Document, Item, TableLike, Value};
 
+use super::Origin;
 use super::reader::Text;
 use crate::msg;
 use crate::problem::{Problem, Result};
@@ -91,6 +92,40 @@ impl<'a> Node<'a> {
 
     pub fn is_true(self) -> bool {
         self.value().and_then(Value::as_bool) == Some(true)
+    }
+
+    pub fn is_false(self) -> bool {
+        self.value().and_then(Value::as_bool) == Some(false)
+    }
+
+    /// False if it is absent.
+    pub fn flag(self) -> Result<bool> {
+        if self.exists() && !self.is_true() && !self.is_false() {
+            return Err(self.malformed(msg!("project-needs-flag")));
+        }
+        Ok(self.is_true())
+    }
+
+    pub fn is_list(self) -> bool {
+        matches!(self.content, Content::Item(Item::ArrayOfTables(_)))
+            || self.value().is_some_and(Value::is_array)
+    }
+
+    /// A date becomes its text.
+    pub fn to_json(self) -> serde_json::Value {
+        match self.value() {
+            Some(Value::String(text)) => text.value().as_str().into(),
+            Some(Value::Boolean(flag)) => (*flag.value()).into(),
+            Some(Value::Integer(number)) => (*number.value()).into(),
+            Some(Value::Float(number)) => (*number.value()).into(),
+            Some(Value::Datetime(time)) => time.value().to_string().into(),
+            _ if self.is_list() => self.items().into_iter().map(Self::to_json).collect(),
+            _ => self.entries().into_iter().map(|(key, value)| (key, value.to_json())).collect(),
+        }
+    }
+
+    pub fn origin(self) -> Origin {
+        self.text.origin(self.line())
     }
 
     pub fn line(self) -> usize {

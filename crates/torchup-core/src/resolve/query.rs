@@ -112,6 +112,8 @@ pub struct Query {
     pub no_dependencies: bool,
     /// Take the oldest release that each requirement allows.
     pub lowest: bool,
+    /// Take wheels alone, but for these packages.
+    pub only_wheels_except: Option<BTreeSet<String>>,
     pub terms: Terms,
 }
 

@@ -1,28 +1,54 @@
 //! The resolve that gives a lock.
 
+use std::collections::BTreeSet;
+
 use super::{Failure, Query, RequirementLine, ResolveError, Resolver, Terms};
 use crate::changes::Reason;
 use crate::env::EnvState;
 use crate::export::lock::File;
 use crate::lock::{Lock, Locked, Source};
 use crate::plan::Plan;
-use crate::project::Route;
 use crate::python::PythonVersion;
 use crate::requirement::Requirement;
+use crate::sources::SourceSet;
+
+/// pip's `--prefer-binary`: a package is built only if none of its versions that fit has a wheel.
+fn resolve_preferring_wheels(
+    query: &Query,
+    python: PythonVersion,
+    resolver: &dyn Resolver,
+) -> Result<Vec<Locked>, ResolveError> {
+    let mut built = BTreeSet::new();
+    loop {
+        let strict = Query { only_wheels_except: Some(built.clone()), ..query.clone() };
+        let error = match resolver.resolve(&strict, python) {
+            Ok(packages) => return Ok(packages),
+            Err(error) => error,
+        };
+        match &error.failure {
+            Failure::NoWheel { name, .. } if !built.contains(name) => built.insert(name.clone()),
+            Failure::Interrupted => return Err(error),
+            _ => return resolver.resolve(query, python),
+        };
+    }
+}
 
 /// A pin to an index holds only for a package that the query names. So a resolve that brings in other
 /// pinned packages is made again with them named.
 fn resolve_with_index_pins(
     mut query: Query,
     python: PythonVersion,
-    index_pins: &[Route],
+    sources: &SourceSet,
     resolver: &dyn Resolver,
 ) -> Result<(Query, Vec<Locked>), ResolveError> {
     loop {
-        let packages = resolver.resolve(&query, python)?;
-        let is_unnamed = |package: &&Locked| {
-            index_pins.iter().any(|pin| pin.package == package.name) && query.line_of(&package.name).is_none()
+        let packages = if sources.prefers_binary {
+            resolve_preferring_wheels(&query, python, resolver)?
+        } else {
+            resolver.resolve(&query, python)?
         };
+        let is_unnamed =
+            |package: &&Locked| sources.is_pinned(&package.name) && query.line_of(&package.name).is_none();
         let unnamed: Vec<Requirement> =
             packages.iter().filter(is_unnamed).filter_map(|package| package.name.parse().ok()).collect();
         if unnamed.is_empty() {
@@ -36,11 +62,11 @@ fn resolve_with_index_pins(
 pub fn solve_query(
     query: Query,
     python: PythonVersion,
-    index_pins: &[Route],
+    sources: &SourceSet,
     env: Option<&EnvState>,
     resolver: &dyn Resolver,
 ) -> Result<Lock, ResolveError> {
-    let (query, packages) = resolve_with_index_pins(query, python, index_pins, resolver)?;
+    let (query, packages) = resolve_with_index_pins(query, python, sources, resolver)?;
     Ok(Lock::new(python, &query, packages, env))
 }
 
@@ -125,7 +151,7 @@ fn with_most(
 pub fn solve(
     plan: &Plan,
     terms: Terms,
-    index_pins: &[Route],
+    sources: &SourceSet,
     env: Option<&EnvState>,
     resolver: &dyn Resolver,
 ) -> Result<(Lock, Vec<&'static str>), ResolveError> {
@@ -144,7 +170,7 @@ pub fn solve(
     let optional: Vec<Optional> = mended.chain(additions).collect();
     let attempt = |chosen: &[&Optional]| {
         let query = with_optional(base.clone(), chosen.iter().copied());
-        solve_query(query, plan.python, index_pins, env, resolver)
+        solve_query(query, plan.python, sources, env, resolver)
     };
     let (mut lock, kept) = with_most(&optional, attempt)?;
     for (name, reason) in &reasons {
@@ -170,7 +196,7 @@ pub fn mend(
     }
     let reinstall = same.iter().filter_map(|one| one.line.name()).map(str::to_owned).collect();
     let query = with_optional(Query { reinstall, terms, ..Query::default() }.alone(), &same);
-    let mut lock = solve_query(query, python, &[], Some(env), resolver)?;
+    let mut lock = solve_query(query, python, &SourceSet::default(), Some(env), resolver)?;
     lock.reinstall.values_mut().for_each(|reason| *reason = Reason::FilesMissing);
     Ok(lock)
 }

@@ -15,6 +15,7 @@ use crate::plan::{Plan, plan};
 use crate::project::{Located, Origin, Project};
 use crate::requirement::Requirement;
 use crate::select::{self, Request, Sources, TorchIndex, admits};
+use crate::sources::SourceSet;
 use crate::target::{Card, Target};
 use crate::version::{MajorMinor, Version};
 use crate::{msg, text};
@@ -220,7 +221,8 @@ fn steps(lock: &Lock, env: Option<&EnvState>) -> String {
 fn one_resolve_gives_the_lock_and_only_additions_give_way() {
     let table = Table::new("alpha 1 beta\nbeta 1\nnumpy 2\nsetuptools 80\npip 25");
     let (lock, left_out) =
-        solve(&plan_for("torch==2.7.1 alpha"), Terms::default(), &[], None, &table).unwrap();
+        solve(&plan_for("torch==2.7.1 alpha"), Terms::default(), &SourceSet::default(), None, &table)
+            .unwrap();
     assert_eq!(text::list(&lock.packages), "torch 2.7.1, alpha 1, numpy 2, setuptools 80, pip 25, beta 1");
     assert_eq!((left_out.len(), table.asked.get()), (0, 1));
     let install = lock.exactly(&lock.packages[..2]).unwrap();
@@ -230,7 +232,7 @@ fn one_resolve_gives_the_lock_and_only_additions_give_way() {
     );
 
     let bare = Table::new("alpha 1\nsetuptools 80");
-    let solved = |lines| solve(&plan_for(lines), Terms::default(), &[], None, &bare);
+    let solved = |lines| solve(&plan_for(lines), Terms::default(), &SourceSet::default(), None, &bare);
     assert_eq!(solved("torch==2.7.1 alpha").unwrap().1, ["numpy", "pip"]);
     assert_eq!(solved("torch==2.7.1 numpy").unwrap_err().failure, Failure::Absent("numpy".into()));
 }
@@ -242,7 +244,7 @@ fn a_package_that_lost_files_comes_again_at_its_version_unless_the_project_has_m
     env.missing_files.insert(Owner::Wheel("alpha".into()), Vec::new());
     let alpha = |lines, env: &EnvState| {
         let plan = Plan { additions: Vec::new(), ..plan_for(lines) };
-        let (lock, _) = solve(&plan, Terms::default(), &[], Some(env), &table).unwrap();
+        let (lock, _) = solve(&plan, Terms::default(), &SourceSet::default(), Some(env), &table).unwrap();
         let step =
             steps(&lock, Some(env)).split(", ").find(|step| step.starts_with("alpha")).map(str::to_owned);
         (step.unwrap_or_default(), lock.query.reinstall.contains("alpha"))

@@ -56,7 +56,7 @@ impl Client {
     pub fn new(settings: &Settings, more_addresses: &[String]) -> Self {
         let client =
             Self { settings: Arc::new(settings.clone()), agents: Arc::default(), logins: Arc::default() };
-        let addresses = [&settings.addresses(), more_addresses].concat();
+        let addresses = [&settings.sources.addresses(), more_addresses].concat();
         for url in addresses.iter().filter_map(|address| Url::parse(address).ok()) {
             client.remember_login(&url);
         }
@@ -104,7 +104,7 @@ impl Client {
     fn agent(&self, url: &Url) -> Result<Agent, ureq::Error> {
         let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0));
         let proxy = self.settings.proxies.for_address(url.scheme(), host, port);
-        let is_unchecked = self.settings.trusted_hosts.iter().any(|trusted| {
+        let is_unchecked = self.settings.sources.trusted_hosts.iter().any(|trusted| {
             let trusted = trusted.rsplit("://").next().unwrap_or(trusted).trim_end_matches('/');
             trusted == host || trusted == format!("{host}:{port}")
         });

@@ -32,7 +32,7 @@ impl Network {
     pub fn new(settings: &Settings, mirror_option: &[String], warn: Notifier) -> Result<Self> {
         // A part of such a password would be looked up as a host, and the rest sent to it.
         if let Some(url) =
-            settings.addresses().iter().chain(mirror_option).find(|url| has_unescaped_login(url))
+            settings.sources.addresses().iter().chain(mirror_option).find(|url| has_unescaped_login(url))
         {
             return Err(Problem::bad_input(msg!("url-unusable", url = url)).hint(msg!("url-login-unescaped")));
         }

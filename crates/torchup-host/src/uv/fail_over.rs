@@ -12,10 +12,7 @@ use torchup_core::text::without_credentials;
 
 use super::Uv;
 use super::settings::Settings;
-use crate::net::Network;
-use crate::places;
 use crate::process::interrupt;
-use crate::storage::Storage;
 
 /// A source of PyPI's packages.
 #[derive(Debug, Clone)]
@@ -25,31 +22,10 @@ pub struct Index {
     pub url: Option<String>,
 }
 
-impl Index {
-    pub(super) fn apply(&self, command: &mut Command) {
-        for name in ["UV_DEFAULT_INDEX", "UV_INDEX_URL"] {
-            command.env_remove(name);
-            command.envs(places::variable(name).filter(|_| self.url.is_none()).map(|own| (name, own)));
-        }
-        command.envs(self.url.iter().map(|url| ("UV_DEFAULT_INDEX", url)));
-    }
-}
-
-/// The address of the index that applies with no mirror. uv tells it without a connection.
-pub fn default_index(settings: &Settings, storage: &Storage) -> Option<String> {
-    let of_uv = || {
-        let uv = Uv::new(
-            super::find()?,
-            Settings { offline: true, ..settings.clone() },
-            storage,
-            &Network::disconnected(),
-        )
-        .ok()?;
-        let mut command = uv.command(&["pip", "compile", "--no-header", "--emit-index-url", "-"]);
-        let said = Uv::run(&mut command, msg!("uv-resolve-failed"), &mut |_| ()).ok()?;
-        said.lines().find_map(|line| line.strip_prefix("--index-url ")).map(without_credentials)
-    };
-    Some(settings.index_url.clone().or_else(of_uv)?.trim_end_matches('/').to_owned())
+/// The address of the index that applies with no mirror.
+pub fn default_index(settings: &Settings) -> Option<String> {
+    let named = settings.sources.default_url().map(str::to_owned);
+    Some(named.or_else(|| super::find::pypi_of(&super::find()?))?.trim_end_matches('/').to_owned())
 }
 
 fn service(outcome: &Result<String>) -> Service {
@@ -105,7 +81,7 @@ impl Uv {
             if service(&best) == Service::Sound {
                 break;
             }
-            other.apply(command);
+            self.config_files.use_default_index(other.url.as_deref(), command);
             let outcome = Self::run(command, failure.clone(), on_line);
             if interrupt::was_requested() {
                 return outcome;

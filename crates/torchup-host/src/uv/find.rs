@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
+use torchup_core::sources::NamedBy;
 use torchup_core::version::Version;
 
 use super::settings::Settings;
@@ -46,6 +47,17 @@ pub fn find() -> Option<PathBuf> {
     at_hand.find(|program| is_usable(program)).or_else(|| program_in(&private_folder()?))
 }
 
+/// The index that this uv takes where no setting names one. It tells that without a connection.
+pub(super) fn pypi_of(program: &Path) -> Option<String> {
+    let mut command = Command::new(program);
+    command.args(["pip", "compile", "--no-config", "--no-cache", "--offline", "--emit-index-url", "-"]);
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("UV_")) {
+        command.env_remove(name);
+    }
+    let output = process::run(&mut command, ASK_LIMIT).ok()?;
+    output.answer()?.lines().find_map(|line| line.strip_prefix("--index-url ")).map(str::to_owned)
+}
+
 /// Keeps a copy of this uv for torchup's own use, as from a bundle.
 pub fn adopt(program: &Path) -> Result<()> {
     let Some(folder) = private_folder() else { return Ok(()) };
@@ -62,17 +74,25 @@ fn installers(prefix: &Path, settings: &Settings) -> Vec<Command> {
     let pythons = places::on_path("python3")
         .into_iter()
         .chain(discover::interpreters().into_iter().map(|found| found.path));
+    // This uv serves every project, so one project's index must not supply it.
+    let index = settings
+        .sources
+        .default_index
+        .iter()
+        .filter(|index| index.is_public || index.named_by != NamedBy::Project);
+    let is_cut_off =
+        settings.offline || matches!(settings.sources.no_index, Some(NamedBy::Option | NamedBy::User));
     let mut commands = Vec::new();
     if let Some(python) = pythons.into_iter().find(has_pip) {
         let mut pip = Command::new(python);
         pip.args(["-m", "pip", "install", "--no-input", "--only-binary=:all:", "--target"]).arg(prefix);
         pip.envs([("PIP_REQUIRE_VIRTUALENV", "0"), ("PIP_USER", "0")])
-            .envs(settings.index_url.iter().map(|url| ("PIP_INDEX_URL", url)));
-        if !settings.find_links.is_empty() {
+            .envs(index.map(|index| ("PIP_INDEX_URL", index.url.expose())));
+        if !settings.sources.find_links.is_empty() {
             pip.env("PIP_FIND_LINKS", torchup_core::text::join(settings.find_links_as_urls(), " "));
         }
         // A folder of wheels has whichever uv its maker had.
-        if settings.no_index || settings.offline {
+        if is_cut_off {
             pip.args(["--no-index", &format!("uv>={}", Version::new(OLDEST_VERSION))]);
         } else {
             pip.arg(format!("uv=={PINNED_VERSION}"));
@@ -83,7 +103,9 @@ fn installers(prefix: &Path, settings: &Settings) -> Vec<Command> {
         .into_iter()
         .find_map(places::on_path)
         .or_else(|| places::path_variable("CONDA_EXE"));
-    if let Some(conda) = conda.filter(|_| !settings.no_index && !settings.offline) {
+    if let Some(conda) = conda
+        && !is_cut_off
+    {
         let mut create = Command::new(conda);
         create
             .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])

@@ -4,23 +4,26 @@
 use std::time::Duration;
 
 use torchup_core::credentials::{bare, is_same_origin};
+use torchup_core::source_url::SourceUrl;
+use torchup_core::sources::Location;
 use torchup_core::wheel::wheels_on_page;
 
 use super::settings::Settings;
 use crate::download::File;
 use crate::net::Network;
 use crate::net::http::Client;
+use crate::net::mirrors::Mirrors;
 use crate::parallel;
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(15);
 
 impl Settings {
     fn lists(&self, client: &Client, indexes: &[String], package: &str, file: &File) -> bool {
-        let routes = self.routes.iter().filter(|route| route.package == package && !route.is_flat);
-        let mut indexes = routes.map(|route| route.url.expose()).chain(indexes.iter().map(String::as_str));
+        let pins = self.sources.index_pins.iter().filter(|pin| pin.covers(package) && !pin.is_flat);
+        let mut indexes = pins.map(|pin| pin.url.expose()).chain(indexes.iter().map(String::as_str));
         let is_beside = |other: &str| is_same_origin(other, &file.urls[0]);
         if self.offline {
-            return indexes.any(is_beside) && !self.find_links.iter().any(|links| is_beside(links));
+            return indexes.any(is_beside) && !self.sources.links().any(is_beside);
         }
         let wheels_on = |index: &str| {
             let url = format!("{}/{package}/", index.trim_end_matches('/'));
@@ -34,20 +37,39 @@ impl Settings {
         })
     }
 
-    /// Gives up those of these indexes and pages that do not answer. Returns each, and why.
-    pub fn drop_if_dead(&mut self, urls: Vec<&str>, client: &Client) -> Vec<(String, String)> {
-        let trouble = |url: &str| {
-            let is_page = self.find_links.iter().any(|links| links == url);
-            let page = if is_page { url.to_owned() } else { format!("{}/torch/", url.trim_end_matches('/')) };
-            Some((url.to_owned(), client.page_within(&page, ANSWER_LIMIT).err()?))
+    /// Why this index or page is of no use, if it is of none. A refusal is not that, and neither is a
+    /// certificate that does not check out: the user can mend those, and the index may have the package.
+    fn why_dead(&self, location: &Location, client: &Client) -> Option<String> {
+        let url = location.url.expose();
+        let is_page = location.is_flat() || self.sources.find_links.contains(location);
+        let trouble = |page: &str| match client.get(page, &[("Accept", "text/html")], Some(ANSWER_LIMIT)) {
+            Ok(response) if response.status >= 500 || is_page && matches!(response.status, 404 | 410) => {
+                Some(format!("HTTP {}", response.status))
+            }
+            Err(reason) if !reason.to_lowercase().contains("certificate") => Some(reason),
+            _ => None,
         };
-        let dead: Vec<_> = parallel::map(urls, trouble).into_iter().flatten().collect();
-        let is_dead = |url: &String| dead.iter().any(|(other, _)| other == url);
-        for list in [&mut self.first_index_urls, &mut self.extra_index_urls, &mut self.find_links] {
-            list.retain(|url| !is_dead(url));
+        if is_page {
+            return trouble(url);
         }
-        self.index_url.take_if(|url| is_dead(url));
-        dead
+        // One page that fails says too little of the rest.
+        let pages = ["torch", "pip"].map(|name| format!("{}/{name}/", url.trim_end_matches('/')));
+        let mut reasons = parallel::map(pages.to_vec(), |page| trouble(&page));
+        reasons.pop().flatten().and(reasons.pop().flatten())
+    }
+
+    /// Those of these indexes and pages that do not answer, each with the reason.
+    pub fn find_dead(&self, mut locations: Vec<&Location>, client: &Client) -> Vec<(SourceUrl, String)> {
+        locations.retain(|location| !self.offline && location.url.expose().starts_with("http"));
+        let dead = |location: &Location| Some((location.url.clone(), self.why_dead(location, client)?));
+        parallel::map(locations, dead).into_iter().flatten().collect()
+    }
+
+    /// The indexes that are named for any package, with their credentials, as uv ranks them.
+    fn named_indexes(&self, mirrors: &Mirrors) -> Vec<String> {
+        let named = self.sources.indexes().filter(|index| !index.is_flat());
+        let mirrors = mirrors.of_pypi().into_iter().map(|(_, url)| url);
+        named.map(|index| index.url.expose().to_owned()).chain(mirrors).collect()
     }
 
     /// For each package and its file, whether the first named index that knows the package has that file.

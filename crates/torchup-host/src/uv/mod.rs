@@ -6,13 +6,14 @@ mod direct;
 mod export;
 mod fail_over;
 mod find;
+mod index_pins;
 mod listing;
 mod proxies;
 mod query;
 pub mod resolver;
-mod routes;
 pub mod settings;
 mod survey;
+pub mod user_config;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -29,6 +30,7 @@ use crate::owned::Scratch;
 use crate::process::{self, Line, Running};
 use crate::storage::{Storage, ToolCache};
 use crate::{env, places};
+use config_files::ConfigFiles;
 use settings::Settings;
 
 pub use deliver::is_out_of_room;
@@ -55,7 +57,7 @@ pub struct Uv {
     /// Holds the files that uv reads. uv is told that this is its project, so that it does not obey
     /// the `[tool.uv]` of whatever folder we are in.
     scratch: Scratch,
-    config_file: Option<PathBuf>,
+    config_files: ConfigFiles,
     cache: ToolCache,
     own_cache_dir: OnceLock<PathBuf>,
     indexes: Mutex<Vec<Index>>,
@@ -91,14 +93,16 @@ impl Uv {
         network: &Network,
     ) -> Result<Self> {
         let scratch = storage.scratch()?;
+        let unreadable = || Problem::failed(msg!("uv-answer-unreadable", reason = "--emit-index-url"));
+        let pypi = || find::pypi_of(&program).ok_or_else(unreadable);
         Ok(Self {
+            config_files: ConfigFiles::write(scratch.path(), &settings, pypi)?,
             program,
             indexes: Mutex::new(settings.indexes.clone()),
             rescued: Mutex::default(),
             settings,
             storage: storage.clone(),
             network: network.clone(),
-            config_file: config_files::prepare(scratch.path())?,
             scratch,
             cache: storage.for_uv()?,
             own_cache_dir: OnceLock::new(),
@@ -123,7 +127,7 @@ impl Uv {
         for name in OVERRULED_VARIABLES {
             command.env_remove(name);
         }
-        command.envs(self.config_file.iter().map(|file| ("UV_CONFIG_FILE", file)));
+        self.config_files.apply(&mut command);
         // An activated env's persistent constraint is what we are here to change.
         let constraints = places::variable("UV_CONSTRAINT").unwrap_or_default();
         let others: Vec<&str> =
@@ -135,7 +139,7 @@ impl Uv {
         };
         self.settings.apply(&mut command);
         if let Some(index) = self.indexes().first() {
-            index.apply(&mut command);
+            self.config_files.use_default_index(index.url.as_deref(), &mut command);
         }
         self.cache.apply(&mut command);
         command.env_remove("UV_NO_CACHE");

@@ -101,7 +101,7 @@ impl Uv {
                 bypasses_cache = true;
             }
         }
-        let has_only_cache = self.settings.offline && !self.settings.no_index;
+        let has_only_cache = self.settings.offline && !self.settings.sources.has_no_index();
         command.args((bypasses_cache && !has_only_cache).then_some("--no-cache"));
         Ok(())
     }
@@ -109,6 +109,9 @@ impl Uv {
     /// `command` is a `pip install` or a `pip compile`.
     pub(super) fn add_query(&self, command: &mut Command, query: &Query) -> Result<()> {
         self.add_terms(command, &query.terms)?;
+        let formats = self.settings.sources.formats.for_query(query);
+        command.args(formats.only_binary.iter().map(|name| format!("--only-binary={name}")));
+        command.args(formats.no_binary.iter().map(|name| format!("--no-binary={name}")));
         self.add_list(command, "constraints", &text::join(&query.constraints, "\n"))?;
         self.add_list(command, "overrides", &text::join(&query.overrides, "\n"))?;
         self.add_list(command, "excludes", &text::join(&query.excluded, "\n"))?;
@@ -121,8 +124,8 @@ impl Uv {
         let lines = query.requirements.iter().map(|line| self.within_reach(command, &line.to_string()));
         self.scratch_file("requirements.txt", &lines.collect::<Result<Vec<_>>>()?.join("\n"))?;
         let is_install = command.get_args().nth(1).is_some_and(|word| word == "install");
-        let routes = self.add_routes(command, query)?;
-        for file in [self.scratch.path().join("requirements.txt")].into_iter().chain(routes) {
+        let index_pins = self.add_index_pins(command, query)?;
+        for file in [self.scratch.path().join("requirements.txt")].into_iter().chain(index_pins) {
             command.args(is_install.then_some("-r")).arg(file);
         }
         Ok(())

@@ -11,6 +11,7 @@ use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::python::PythonVersion;
 use torchup_core::resolve::{Query, ResolveError, Resolver, answers};
+use torchup_core::sources::Format;
 use torchup_core::wheel::Wheel;
 
 use super::Uv;
@@ -105,9 +106,10 @@ impl Uv {
 
     /// Where all sources are folders, a package that has one wheel there needs no question to uv.
     fn find_in_folders(&self, packages: &mut [Locked], query: &Query, python: PythonVersion) {
-        let as_folder = |links: &String| wheelhouse::local_path(links).filter(|path| path.is_dir());
-        let folders: Option<Vec<PathBuf>> = self.settings.find_links.iter().map(as_folder).collect();
-        let Some(folders) = folders.filter(|_| self.settings.no_index && query.terms.links.is_empty()) else {
+        let sources = &self.settings.sources;
+        let as_folder = |links: &str| wheelhouse::local_path(links).filter(|path| path.is_dir());
+        let folders: Option<Vec<PathBuf>> = sources.links().map(as_folder).collect();
+        let Some(folders) = folders.filter(|_| sources.has_no_index() && query.terms.links.is_empty()) else {
             return;
         };
         let files = folders.iter().chain(&query.terms.folders).flat_map(|folder| places::entries(folder));
@@ -120,6 +122,7 @@ impl Uv {
             };
             if let [wheel] = wheels.iter().filter(is_its).collect::<Vec<_>>()[..]
                 && wheel.fits_python(python)
+                && sources.formats.of(&package.name) != Some(Format::Source)
             {
                 let file = File { url: Some(wheel.location.clone()), ..File::default() };
                 (package.source, package.artifact) =
@@ -131,9 +134,8 @@ impl Uv {
     /// `uv pip install` names no files, so they are looked up for the versions that it has chosen.
     fn find_on_indexes(&self, packages: &mut [Locked], query: &Query, interpreter: &Path) -> Result<()> {
         // A pin to an index did not hold for a package that the query does not name, so it is resolved again.
-        let missed_its_pin = |name: &str| {
-            self.settings.routes.iter().any(|pin| pin.package == name) && query.line_of(name).is_none()
-        };
+        let missed_its_pin =
+            |name: &str| self.settings.sources.is_pinned(name) && query.line_of(name).is_none();
         let mut unknown: Vec<&mut Locked> = packages
             .iter_mut()
             .filter(|package| package.source == Source::Unknown && !missed_its_pin(&package.name))

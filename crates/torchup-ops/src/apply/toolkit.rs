@@ -97,7 +97,7 @@ impl Applier<'_, '_> {
             Terms::default(),
         );
         let resolver = IntoEnv { uv, env: &own, on_line: &|line| progress.update(line) };
-        let lock = solve_query(query, self.lock.python, &[], None, &resolver)?;
+        let lock = solve_query(query, self.lock.python, &self.sources.settings.sources, None, &resolver)?;
         drop(progress);
         Ok(wheels::install_into(
             self.context,

@@ -46,7 +46,7 @@ impl Export {
     ) -> Result<Vec<Locked>, ResolveError> {
         let sources = &self.request.sources;
         let resolver = Files { uv: sources.uv()?, interpreter };
-        Ok(solve_query(query, self.frozen.python, &sources.settings.routes, None, &resolver)?.packages)
+        Ok(solve_query(query, self.frozen.python, &sources.settings.sources, None, &resolver)?.packages)
     }
 
     /// Those of a folder or a page of links, by their URLs. One that cannot be read has none.
@@ -88,13 +88,13 @@ impl Export {
             linked
                 .extend(listed.filter(|wheel| torchup_core::catalog::FAMILY.contains(&wheel.name.as_str())));
         }
-        let main_index = if named.no_index { None } else { uv::default_index(&own.settings, &own.storage) };
+        let main_index = if named.no_index { None } else { uv::default_index(&own.settings) };
         let is_other = |url: &String| {
             main_index
                 .as_ref()
                 .is_none_or(|main| credentials::bare(main) != credentials::bare(url.trim_end_matches('/')))
         };
-        let other_indexes = own.settings.addresses().into_iter().filter(is_other).collect();
+        let other_indexes = own.settings.sources.addresses().into_iter().filter(is_other).collect();
         Offers { linked, main_index, other_indexes }
     }
 

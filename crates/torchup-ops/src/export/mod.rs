@@ -14,7 +14,7 @@ use torchup_core::export::{CondaPart, Frozen, Needs, Origin, Package, Sources, p
 use torchup_core::lock::{Lock, Locked, Source as LockedSource};
 use torchup_core::mirror::Sought;
 use torchup_core::problem::{Problem, Result};
-use torchup_core::project::{PackageSource, Place, Route, is_torch_index};
+use torchup_core::project::Place;
 use torchup_core::python::PythonVersion;
 use torchup_core::readiness::{Broken, Readiness};
 use torchup_core::requirement::Requirement;
@@ -53,33 +53,6 @@ pub struct Export {
 
 fn as_url(location: &str) -> String {
     wheelhouse::local_path(location).map_or_else(|| public_url(location), |path| places::file_url(&path))
-}
-
-/// Those of the options and the project. A mirror in the user's own settings is theirs alone.
-fn sources(request: &SetupRequest) -> Sources {
-    let given = &request.options.sources;
-    let mut sources = Sources {
-        no_index: given.no_index,
-        index: given.index_url.as_deref().map(public_url),
-        links: given.find_links.iter().map(|links| as_url(links)).collect(),
-        ..Sources::default()
-    };
-    for source in request.project.sources.iter().filter(|source| !is_torch_index(source.value.url().expose()))
-    {
-        match &source.value {
-            PackageSource::Index(url) => drop(sources.index.get_or_insert_with(|| public_url(url.expose()))),
-            PackageSource::ExtraIndex(url) | PackageSource::FirstIndex(url) => {
-                sources.extra_indexes.push(public_url(url.expose()));
-            }
-            PackageSource::Route(route) => {
-                sources
-                    .routes
-                    .push(Route { url: public_url(route.url.expose()).as_str().into(), ..route.clone() });
-            }
-            PackageSource::Links(links) => sources.links.push(as_url(links.expose())),
-        }
-    }
-    sources
 }
 
 /// What the project asks for, and the env does not have.
@@ -148,9 +121,9 @@ fn frozen(
         python,
         platform: target.platform,
         cards: target.cards.iter().map(|card| card.capability).collect(),
+        sources: Sources::of(&request.sources.settings.sources, &packages, as_url),
         packages,
         unmet: Vec::new(),
-        sources: sources(request),
         conda: CondaPart::default(),
     }
 }
@@ -253,7 +226,7 @@ impl Export {
             let linked = installed.iter().filter(|package| package.source == LockedSource::Link);
             terms.links.extend(linked.flat_map(Locked::wheels).map(lock::File::link));
         }
-        let (mut lock, _) = resolve::solve(plan, terms, &request.sources.settings.routes, None, &resolver)?;
+        let (mut lock, _) = resolve::solve(plan, terms, &request.sources.settings.sources, None, &resolver)?;
         let describe = |locked: &Locked| Entry::from(locked.clone()).package();
         let mut packages: Vec<Package> = lock.packages.iter().map(describe).collect();
         // What is built after torch cannot be read without it, so its own dependencies stay unknown.

@@ -6,7 +6,6 @@ use torchup_core::readiness::Inputs;
 use torchup_core::requirement::Requirement;
 use torchup_core::text;
 use torchup_host::env::local_source::{self, Watch};
-use torchup_host::uv::settings::Settings;
 use torchup_host::{places, store, wheelhouse};
 
 use super::SetupRequest;
@@ -43,16 +42,8 @@ impl SetupRequest {
         if self.pylock.is_some() {
             return Vec::new();
         }
-        let of_user = Settings::default().with_user_config(Some(&self.placement.root));
-        let of_project = self.named_sources.iter().map(|source| format!("{source:?}"));
         let channels = self.placement.conda.iter().flat_map(|conda| conda.channels.clone());
-        of_user
-            .addresses()
-            .iter()
-            .map(|url| text::without_credentials(url))
-            .chain(of_project)
-            .chain(channels)
-            .collect()
+        [self.named_sources.clone()].into_iter().chain(channels).collect()
     }
 
     fn of_options(&self) -> String {

@@ -6,8 +6,8 @@ use torchup_core::catalog::Catalog;
 use torchup_core::export::lock::{self, Entry, PyLock};
 use torchup_core::message::Message;
 use torchup_core::problem::{Problem, Result};
-use torchup_core::project::PackageSource;
 use torchup_core::python::PythonVersion;
+use torchup_core::sources::{Formats, Location, NamedBy};
 use torchup_core::version::Variant;
 use torchup_core::{credentials, msg};
 use torchup_host::download::File;
@@ -83,7 +83,7 @@ fn relocate(lock: &mut PyLock, request: &SetupRequest) -> Result<()> {
         return Ok(());
     };
     let listed = match &request.sources.torch_index {
-        None if settings.find_links.is_empty() => {
+        None if settings.sources.find_links.is_empty() => {
             let problem = Problem::nothing_fits(msg!("lock-needs-torch-index", url = made_with));
             return Err(problem.hint(msg!("lock-torch-index-hint")));
         }
@@ -114,14 +114,12 @@ fn shortfall<'a>(lock: &PyLock, request: &'a SetupRequest) -> Option<(&'a PathBu
 }
 
 /// The lock may take nothing from a source that the project names, and uv would still stop at it.
-fn pass_over_dead_sources(context: &Context, request: &mut SetupRequest) {
-    let sources = request.project.sources.iter().map(|source| &source.value);
-    let shared = sources
-        .filter(|source| !matches!(source, PackageSource::Route(_)))
-        .map(|source| source.url().expose());
-    let remote = shared.filter(|url| url.starts_with("http") && !request.sources.settings.offline).collect();
-    for (url, reason) in request.sources.settings.drop_if_dead(remote, &request.sources.network.client) {
-        context.warn(msg!("links-unreachable", url = url, reason = reason));
+fn pass_over_dead_sources(request: &mut SetupRequest) {
+    let set = &request.sources.settings.sources;
+    let of_project =
+        set.indexes().chain(&set.find_links).filter(|source| source.named_by == NamedBy::Project);
+    for url in request.sources.dead(of_project) {
+        request.sources.settings.sources.pass_over(&url);
     }
 }
 
@@ -131,8 +129,9 @@ fn place_files(lock: &mut PyLock, folder: &Path, request: &SetupRequest) {
     for file in lock.packages.iter_mut().flat_map(Entry::files_mut) {
         let beside = file.path.as_ref().map(|path| folder.join(path)).filter(|path| path.is_file());
         let url = file.url.take().or(beside.as_deref().map(places::file_url));
-        let is_usable =
-            |url: &String| wheelhouse::local_path(url).map_or(!settings.no_index, |path| path.is_file());
+        let is_usable = |url: &String| {
+            wheelhouse::local_path(url).map_or(!settings.sources.has_no_index(), |path| path.is_file())
+        };
         match url {
             Some(url) if !is_usable(&url) => file.path = Some(url),
             url => file.url = url.map(|url| credentials::restored(&url, &known)),
@@ -187,17 +186,19 @@ pub fn gather(context: &Context, options: SetupOptions, purpose: Purpose) -> Res
 }
 
 /// Settles which sources a lock needs. It asks servers, so it is for when there is something to choose.
-pub fn consult_sources(context: &Context, mut request: SetupRequest) -> SetupRequest {
+pub fn consult_sources(mut request: SetupRequest) -> SetupRequest {
     let Some(mut lock) = request.pylock.take() else { return request };
-    pass_over_dead_sources(context, &mut request);
+    pass_over_dead_sources(&mut request);
     prefer_own_indexes(&mut lock, &request);
     let is_linked = |entry: &Entry| {
         !entry.wheels.is_empty() && entry.wheels.iter().all(|file| file.url.is_some() && !file.is_on_pypi())
     };
-    request.sources.settings.no_index |=
-        request.options.project.with.is_empty() && lock.packages.iter().all(is_linked);
+    let set = &mut request.sources.settings.sources;
+    if request.options.project.with.is_empty() && lock.packages.iter().all(is_linked) {
+        set.no_index.get_or_insert(NamedBy::Project);
+    }
     let is_found = |name: &String| lock.packages.iter().any(|entry| entry.name == *name && is_linked(entry));
-    request.sources.settings.routes.retain(|route| !is_found(&route.package));
+    set.index_pins.retain(|pin| !is_found(&pin.package));
     SetupRequest { pylock: Some(lock), ..request }
 }
 
@@ -262,7 +263,10 @@ pub fn gather_from_bundle(
     let context = Context { offline: true, ..context.clone() };
     let hints = vec![msg!("bundle-describe-hint")];
     let mut request = gather_locked(&context, &lock, &lock_path, offline, Purpose::Changing, hints)?;
-    request.sources.settings.find_links = vec![wheels];
+    let set = &mut request.sources.settings.sources;
+    // Whatever had to be built is a wheel by now.
+    (set.find_links, set.formats) =
+        (vec![Location::new(wheels.as_str(), NamedBy::Option)], Formats::default());
     if let Some((file, needs)) = shortfall(&lock, &request) {
         context.warn(msg!("bundle-behind", file = file.display(), needs = needs));
     }

@@ -3,6 +3,7 @@
 mod digest;
 pub(crate) mod locked;
 pub(crate) mod original;
+mod read;
 
 use std::path::PathBuf;
 
@@ -10,16 +11,17 @@ use torchup_core::catalog::Catalog;
 use torchup_core::export::lock::PyLock;
 use torchup_core::machine::{Machine, Nvidia, Platform};
 use torchup_core::problem::{Problem, Result};
-use torchup_core::project::{Located, Options, Origin, PackageSource, Project};
+use torchup_core::project::{Options, Project};
+use torchup_core::sources::sources;
 use torchup_core::target::Target;
 use torchup_core::version::Variant;
 use torchup_core::{msg, text};
 use torchup_host::driver::{Detail, Observation};
 use torchup_host::env::{self, packages};
-use torchup_host::{places, project, system};
+use torchup_host::{places, system};
 
 use crate::Context;
-use crate::options::SetupOptions;
+use crate::options::{SetupOptions, SourceOptions};
 use crate::placement::Placement;
 use crate::sources::Sources;
 
@@ -35,8 +37,8 @@ pub struct SetupRequest {
     pub target: Target,
     pub placement: Placement,
     pub sources: Sources,
-    /// Those that the project's files name, whatever the options make of them.
-    named_sources: Vec<PackageSource>,
+    /// The fingerprint of the sources that the files and the settings name, whatever the options make of them.
+    named_sources: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,6 +56,7 @@ fn read_options(options: &SetupOptions) -> Options {
         upgrade: options.build.upgrade,
         prefer_conda: options.conda.conda,
         os: options.machine.description.platform.or_else(system::platform).map(Platform::os),
+        ..Options::default()
     }
 }
 
@@ -88,17 +91,14 @@ impl SetupRequest {
             Purpose::Changing => Observation::start(Detail::Usage),
         };
         let folder = places::absolute(options.project.folder());
-        let mut project = project::read(options.project.folder(), read_options(&options))?;
-        let added = options.project.with.iter().cloned();
-        project.requirements.extend(added.map(|value| Located { value, origin: Origin::Option("--with") }));
-        let original = original::behind(&project, &folder, &read_options(&options));
-        if let Some(original) = &original {
-            project.complete_from(original);
-        }
-        context.notifier.conceal(&project.variables);
-        let mut placement = Placement::new(&options, &project, &folder, context.offline)?;
-        let named_sources = project.sources.iter().map(|source| source.value.clone()).collect();
-        let sources = Sources::new(context, &options.sources, &placement.root, &mut project)?;
+        let read::Read { mut project, original, mut placement, user, sources: in_use } =
+            read::read(context, &options, &folder)?;
+        let named_sources =
+            sources(&SourceOptions::default(), &user, &project).unwrap_or_default().fingerprint();
+        // What is shown of the project from here on names only the hosts that are used.
+        let set = &in_use.settings.sources;
+        project.sources.retain(|source| set.uses(source.value.url()));
+        project.notes.extend(set.notes.iter().cloned());
 
         let machine = observation.finish();
         let target = target(context, &options, &machine)?;
@@ -107,7 +107,7 @@ impl SetupRequest {
                 let problem = Problem::bad_input(msg!("setup-foreign-platform", platform = target.platform));
                 return Err(problem.hint(msg!("setup-foreign-platform-hint")));
             }
-            placement = placement.settled(context, &options, &sources, target.platform, &folder)?;
+            placement = placement.settled(context, &options, &in_use, target.platform, &folder)?;
         }
         if placement.conda.is_none() {
             translate_for_venv(&mut project);
@@ -121,7 +121,7 @@ impl SetupRequest {
             machine,
             target,
             placement,
-            sources,
+            sources: in_use,
             named_sources,
         })
     }
@@ -135,7 +135,10 @@ impl SetupRequest {
     pub fn known_urls(&self) -> Vec<String> {
         let of_project =
             self.own_project().urls().chain(self.project.urls()).map(|url| url.expose().to_owned());
-        of_project.chain(self.sources.settings.addresses()).chain(self.sources.torch_index.clone()).collect()
+        of_project
+            .chain(self.sources.settings.sources.addresses())
+            .chain(self.sources.torch_index.clone())
+            .collect()
     }
 
     /// An env for the target could not run here.

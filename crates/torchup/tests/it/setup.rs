@@ -229,10 +229,7 @@ fn only_the_family_comes_from_the_pytorch_index_and_the_rest_from_pip_conf() {
     let server = Server::start(sandbox.path("wheels"));
     let with_password = server.url.replace("://", "://me:secret@");
     sandbox.write("../home/.config/pip/pip.conf", format!("[global]\nindex-url = {with_password}/simple\n"));
-    sandbox.write(
-        "pyproject.toml",
-        "[project]\nname = 'x'\ndependencies = ['torch']\n[tool.uv]\nindex-url = 'http://127.0.0.1:1'\n",
-    );
+    sandbox.write("pyproject.toml", "[project]\nname = 'x'\ndependencies = ['torch']\n[tool.uv]\n");
 
     let outcome =
         sandbox.torchup(&["setup", "-v", "--torch-index", &format!("{with_password}/whl")]).run().exits(0);

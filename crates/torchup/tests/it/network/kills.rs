@@ -21,7 +21,7 @@ const REPLY: usize = 100_000;
 #[ignore = "the child of the test below"]
 fn child() {
     if let Some(url) = places::variable("DOWNLOAD_URL") {
-        let network = Network::new(&Settings::default().with_user_config(None), &[], Arc::new(drop)).unwrap();
+        let network = Network::new(&Settings::of_user().unwrap(), &[], Arc::new(drop)).unwrap();
         download::fetch(&[File::new(&url, None, None)], Path::new("."), &network, &mut |_| ()).unwrap();
     }
 }

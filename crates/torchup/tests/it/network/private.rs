@@ -65,8 +65,8 @@ fn export(sandbox: &Sandbox, public: &Link, words: &[&str]) -> (String, String) 
 fn a_namesake_on_the_public_index_is_never_taken_for_a_private_package() {
     let (sandbox, public, private) = with_private_index();
     std::fs::remove_file(sandbox.path("project/requirements.txt")).unwrap();
-    let (tied, url) = ("[tool.uv.sources]\nours = { index = 'our-lab' }", &private.url);
-    let overridden = format!("[tool.uv]\noverride-dependencies = ['ours<10']\n{tied}");
+    let (pinned, url) = ("[tool.uv.sources]\nours = { index = 'our-lab' }", &private.url);
+    let overridden = format!("[tool.uv]\noverride-dependencies = ['ours<10']\n{pinned}");
     let poetry = format!(
         "[tool.poetry.dependencies]\ntorch = '2.5.1'\nhelper = '*'\nours = {{ version = '*', source = 'our-lab' }}\n\
          [tool.poetry.group.dev.dependencies]\nours = {{ version = '*', python = '>=3.9', source = 'our-lab' }}\n\
@@ -76,7 +76,7 @@ fn a_namesake_on_the_public_index_is_never_taken_for_a_private_package() {
         (uv_project(&private, "", ""), "helper 9.0"),
         (uv_project(&private, "explicit = true", &overridden), "helper 9.0"),
         (poetry, "helper 1.0"),
-        (uv_project(&private, "explicit = true", tied), "helper 1.0"),
+        (uv_project(&private, "explicit = true", pinned), "helper 1.0"),
     ] {
         let group = file.contains("group.dev").then_some("--group=dev");
         sandbox.write("pyproject.toml", file);
@@ -101,7 +101,7 @@ fn a_namesake_on_the_public_index_is_never_taken_for_a_private_package() {
 }
 
 #[test]
-fn a_tie_holds_for_a_package_that_only_another_asks_for() {
+fn an_index_pin_holds_for_a_package_that_only_another_asks_for() {
     let (sandbox, public, private) = with_private_index();
     std::fs::remove_file(sandbox.path("project/requirements.txt")).unwrap();
     Wheel::new("middle", "1.0").requires("ours").write(&sandbox.path("srv/simple"));

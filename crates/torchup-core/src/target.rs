@@ -150,7 +150,7 @@ impl Target {
                 description
                     .driver
                     .clone()
-                    .or_else(|| machine.driver.version.clone().filter(|_| same_platform)),
+                    .or_else(|| if same_platform { machine.driver.version.clone() } else { None }),
                 None,
             )
         };

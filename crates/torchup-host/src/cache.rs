@@ -59,7 +59,9 @@ fn of_uv(storage: &Storage) -> Result<Option<Cache>> {
 fn of_conda(storage: &Storage) -> Result<Vec<Cache>> {
     let conda = conda::find();
     let mut folders: Vec<PathBuf> = storage.cache_dir.iter().map(|folder| folder.join("conda")).collect();
-    if let Some(conda) = conda.as_ref().filter(|_| folders.is_empty()) {
+    if let Some(conda) = conda.as_ref()
+        && folders.is_empty()
+    {
         let listed = conda.package_folders()?.into_iter().enumerate();
         folders.extend(
             listed.filter(|(place, folder)| *place == 0 || folder.is_dir()).map(|(_, folder)| folder),

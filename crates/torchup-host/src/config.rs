@@ -72,9 +72,11 @@ pub fn expand(path: &Path) -> PathBuf {
 pub fn get_path(name: &str) -> Result<Option<PathBuf>> {
     Ok(lookup(Key::named(name)?)?.map(|(value, origin)| {
         let given = PathBuf::from(value.to_string());
-        match path().filter(|_| origin == Origin::File && !given.starts_with("~")) {
-            Some(file) => places::absolute(&file.with_file_name("").join(given)),
-            None => expand(&given),
+        match path() {
+            Some(file) if origin == Origin::File && !given.starts_with("~") => {
+                places::absolute(&file.with_file_name("").join(given))
+            }
+            _ => expand(&given),
         }
     }))
 }

@@ -100,7 +100,10 @@ pub fn absolute(path: &Path) -> PathBuf {
 
 /// With links resolved; but not on Windows, which would answer with a `\\?\` path that few programs take.
 pub fn real(path: &Path) -> PathBuf {
-    path.canonicalize().ok().filter(|_| !cfg!(windows)).unwrap_or_else(|| path.to_owned())
+    match path.canonicalize() {
+        Ok(real) if !cfg!(windows) => real,
+        _ => path.to_owned(),
+    }
 }
 
 /// Relative to the working folder, if it lies within.

@@ -415,7 +415,10 @@ pub fn fix(
         verify = examine::try_torch(context, &mut snapshot, &devices, env_lock.as_ref())?;
     }
     let mut report = Report { diagnosis: check::diagnose(&snapshot), verify, fix: Fix::default() };
-    let obstacle = env.as_ref().filter(|_| has_repairs).and_then(|env| obstacle(&snapshot, env));
+    let obstacle = match &env {
+        Some(env) if has_repairs => obstacle(&snapshot, env),
+        _ => None,
+    };
     let problem = match env_lock.zip(env) {
         Some((env_lock, env)) if has_repairs && obstacle.is_none() => {
             context.tell(Event::Findings(&report.diagnosis));

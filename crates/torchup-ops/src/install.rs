@@ -57,7 +57,9 @@ impl Installer<'_, '_> {
         let outline = Lock::outline(plan, conda, before.as_ref());
         let mut steps = changes(&outline, before.as_ref());
         steps.retain(|(step, _)| step.is_for_base());
-        if let Some(before) = before.filter(|_| steps.is_empty()) {
+        if let Some(before) = before
+            && steps.is_empty()
+        {
             return Ok(before);
         }
         self.apply(&outline, &steps)?;

@@ -66,7 +66,7 @@ pub fn plan(
     // `setup` learns that the index lacks a torch by trying it, which a plan cannot.
     let attempt =
         Attempt { as_of: request.options.project.as_of.clone(), asks_index: true, ..Attempt::default() };
-    let existing = env::at(&request.placement.root).filter(|_| !request.is_foreign());
+    let existing = if request.is_foreign() { None } else { env::at(&request.placement.root) };
     let existing = existing.as_ref().map(state::read_records).transpose()?;
     let (decision, chosen) = choose::decide(context, &request, &attempt, existing.as_ref())?;
     Ok(match chosen {

@@ -128,7 +128,10 @@ impl Verification {
                 problem.detail(failed.detail.as_deref().unwrap_or_default()).refer(msg!("hint-doctor")),
             );
         }
-        let why = self.not_run.filter(|_| require_gpu)?;
+        if !require_gpu {
+            return None;
+        }
+        let why = self.not_run?;
         Some(Problem::failed(msg!("verify-unproven-required", why = why.message())))
     }
 }
@@ -161,7 +164,7 @@ fn visible_list(machine: &Machine, cards: &Cards, chosen: &[Device]) -> Option<S
     let uuids: Option<Vec<&str>> =
         chosen.iter().chain(others).map(|device| device.uuid(&machine.gpus)).collect();
     let is_all_there_is = machine.gpus.len() == 1 && chosen[0].slice.is_none();
-    uuids.filter(|_| !is_all_there_is).map(|uuids| uuids.join(","))
+    if is_all_there_is { None } else { Some(uuids?.join(",")) }
 }
 
 /// After any failed check.

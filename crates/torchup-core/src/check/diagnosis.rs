@@ -146,8 +146,8 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     link_consequences(&mut findings);
 
     let trial = snapshot.subject.as_ref().and_then(|subject| subject.trial.as_ref());
-    if let Some(TorchTrial::Failed { check, detail }) =
-        trial.filter(|_| !findings.iter().any(Finding::is_error))
+    if let Some(TorchTrial::Failed { check, detail }) = trial
+        && !findings.iter().any(Finding::is_error)
     {
         let finding =
             Finding::error(Code::VerifyFailed, Layer::Packages, msg!("doctor-verify-failed", check = check));

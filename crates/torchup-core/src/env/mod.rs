@@ -38,7 +38,8 @@ pub struct Env {
 /// The words of the shortest command that sets up the env in this folder.
 pub fn setup_command(root: &Path) -> Vec<String> {
     let mut words = vec!["torchup".into(), "setup".into()];
-    match root.parent().filter(|_| root.ends_with(".venv")) {
+    let project = if root.ends_with(".venv") { root.parent() } else { None };
+    match project {
         Some(project) if project.as_os_str().is_empty() => {}
         Some(project) => words.push(project.to_string_lossy().into_owned()),
         None => words.extend(["--env".into(), root.to_string_lossy().into_owned()]),

@@ -93,7 +93,7 @@ impl Facts {
         let listed = if self.architectures.is_empty() {
             let variant = Variant::Cuda(cuda?);
             let build = Catalog::embedded().build(&without_label(self.torch.as_ref()?), &variant, platform);
-            Some(build.sass).filter(|_| build.confidence.is_certain())?
+            build.confidence.is_certain().then_some(build.sass)?
         } else {
             self.architectures.clone()
         };
@@ -153,7 +153,9 @@ impl Facts {
         if let Some(torch) = &self.torch {
             signs.extend(COMPANIONS.iter().filter_map(|name| self.companion_sign(torch, name)));
             let numpy = self.packages.get("numpy").filter(|numpy| numpy.release()[0] >= 2);
-            if let Some(numpy) = numpy.filter(|_| catalog::needs_numpy_1(torch, platform)) {
+            if let Some(numpy) = numpy
+                && catalog::needs_numpy_1(torch, platform)
+            {
                 signs
                     .push((Code::NumpyAbiMismatch, msg!("explain-sign-numpy", numpy = numpy, torch = torch)));
             }

@@ -144,14 +144,16 @@ impl Sightings {
         }
         for (signature, quote) in seen() {
             for (&code, &by) in &signature.shifts {
-                if let Some(cause) = candidates.shift(code, by).filter(|_| by > 0) {
+                if let Some(cause) = candidates.shift(code, by)
+                    && by > 0
+                {
                     cause.quotes.push(quote.clone());
                 }
             }
         }
         candidates.weigh([faults, facts.hints()].concat(), facts.unlikely());
 
-        let here = here.filter(|_| !facts.describes_machine());
+        let here = if facts.describes_machine() { None } else { here };
         if let Some(here) = here {
             let local = here.facts();
             let signs = local.faults().into_iter().chain(here.signs());

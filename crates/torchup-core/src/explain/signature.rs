@@ -75,8 +75,8 @@ impl Pattern {
                 '.' | '+' | '|' => None,
                 plain => Some(plain),
             };
-            match (literal.filter(|_| !groups.contains(&true)), runs.last_mut()) {
-                (Some(literal), Some(run)) => run.push(literal),
+            match (literal, runs.last_mut()) {
+                (Some(literal), Some(run)) if !groups.contains(&true) => run.push(literal),
                 _ => runs.push(String::new()),
             }
         }

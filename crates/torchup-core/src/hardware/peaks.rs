@@ -64,7 +64,7 @@ impl Chip<'_> {
     }
 
     pub fn tf32(self) -> Option<f64> {
-        self.half().filter(|_| self.capability >= Some(Capability(80))).map(|half| half / 2.0)
+        if self.capability >= Some(Capability(80)) { Some(self.half()? / 2.0) } else { None }
     }
 
     /// GB/s, with reads and writes both counted.

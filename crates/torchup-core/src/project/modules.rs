@@ -18,7 +18,7 @@ pub fn main_module(package: &str, files: &[&str]) -> Option<String> {
         // A namespace such as `google` imports whatever is broken in it, so the first real package counts.
         let folders = file.match_indices('/').map(|(at, _)| &file[..at]);
         let unit = folders.into_iter().find(|folder| packages.contains(folder));
-        let unit = unit.or_else(|| file.split('.').next().filter(|_| !file.contains('/')));
+        let unit = unit.or_else(|| if file.contains('/') { None } else { file.split('.').next() });
         let is_public = |part: &str| {
             part.starts_with(|c: char| c.is_ascii_alphabetic())
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')

@@ -85,8 +85,8 @@ fn remedies(request: &Request, anchor: Option<&Version>, allowed: &[&Rejection])
         Request { pythons: vec![PythonVersion::all()], python_is_forced: true, ..request.clone() };
     if let Some(choice) = select(&any_python).choice {
         hints.push(msg!("remedy-python", build = choice.name(), python = choice.python));
-    } else if let Some(choice) =
-        anchor.filter(|_| hints.is_empty()).and_then(|at| nearest_release(&any_python, at))
+    } else if hints.is_empty()
+        && let Some(choice) = anchor.and_then(|at| nearest_release(&any_python, at))
     {
         hints.push(msg!(
             "remedy-torch-and-python",

@@ -222,7 +222,10 @@ fn annotate(choice: &mut Choice, request: &Request, rejected: &[Rejection], buil
         choice.notes.push(msg!("choice-cuda-for-cpu", build = build));
     }
     let unmet_hint = request.hint().filter(|hint| hint.value != choice.variant);
-    if let Some(hint) = unmet_hint.filter(|_| request.backend.is_none() && !target.cards.is_empty()) {
+    if let Some(hint) = unmet_hint
+        && request.backend.is_none()
+        && !target.cards.is_empty()
+    {
         choice.notes.push(msg!(
             "choice-hint-not-followed",
             hint = hint.value,

@@ -278,7 +278,9 @@ impl Machine {
                 guide = DRIVER_GUIDE
             );
             let is_rhel = matches!(self.distro, Distro::Rhel { .. });
-            steps.extend(self.extra_repositories().filter(|_| is_rhel));
+            if is_rhel {
+                steps.extend(self.extra_repositories());
+            }
             let tools = format!("sudo {} install gcc make dkms", if is_rhel { "dnf" } else { "apt" });
             steps.push(step(text, [&tools, &format!("sudo sh NVIDIA-Linux-*-{branch}.*.run --dkms")]));
         } else {

@@ -48,7 +48,9 @@ fn code_files(tree: &Path, watch: Watch) -> Vec<PathBuf> {
     let is_code = |kind: &str| NATIVE.contains(&kind) || watch == Watch::AllCode && kind == "py";
     let (mut code, mut folders, mut seen) =
         (Vec::new(), std::collections::VecDeque::from([tree.to_owned()]), 0);
-    while let Some(folder) = folders.pop_front().filter(|_| seen < MOST_ENTRIES) {
+    while seen < MOST_ENTRIES
+        && let Some(folder) = folders.pop_front()
+    {
         let entries: Vec<_> = folder.read_dir().into_iter().flatten().flatten().take(MOST_ENTRIES).collect();
         seen += entries.len();
         let mut below = Vec::new();

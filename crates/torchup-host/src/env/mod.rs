@@ -95,7 +95,7 @@ pub fn at(root: &Path) -> Option<Env> {
     let folder = if cfg!(windows) && kind != EnvKind::Venv { root.clone() } else { scripts_folder(&root) };
     let interpreter = folder.join(places::executable_name("python"));
     let (python, site_packages) = layout(&root).unzip();
-    let python = python.filter(|_| interpreter.exists() && lost_base(&root).is_none());
+    let python = if interpreter.exists() && lost_base(&root).is_none() { python } else { None };
     Some(Env { python, root, kind, interpreter, site_packages })
 }
 
@@ -136,7 +136,7 @@ pub fn named(name: &Path) -> Result<Option<Env>> {
         };
         places::conda_envs().iter().filter_map(|root| at(root)).find(is_it)
     };
-    Ok(at(name).or_else(|| by_name().filter(|_| name.components().count() == 1)))
+    Ok(at(name).or_else(|| if name.components().count() == 1 { by_name() } else { None }))
 }
 
 /// The env of the project that `folder` lies in.

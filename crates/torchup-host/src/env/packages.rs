@@ -72,7 +72,8 @@ pub fn family(env: &Env) -> InstalledFamily {
         let source = read(&package.dist_info.with_file_name(&package.name).join("version.py"));
         let variant = variant_in_version_py(&package.name, &source);
         // A torch with no version.py is not whole, whatever its label says.
-        let variant = variant.or_else(|| Variant::of(&package.version).filter(|_| package.name != "torch"));
+        let variant =
+            if package.name == "torch" { variant } else { variant.or_else(|| Variant::of(&package.version)) };
         (package.name, InstalledBuild { version: package.version, variant })
     };
     list(env).into_iter().filter(|package| FAMILY.contains(&package.name.as_str())).map(build).collect()

@@ -41,8 +41,10 @@ impl<'a> Replay<'a> {
     pub fn of(loader: &'a Loader<'a>, env: &Env, layout: &Layout, torch: &Module) -> Option<Self> {
         let mut cores = compiled_cores(&torch.folder);
         cores.sort_by_key(|(_, version)| Some(*version) != env.python);
-        let (core, _) =
-            cores.first().filter(|_| !matches!(torch.variant, Some(Variant::Rocm(_) | Variant::Xpu)))?;
+        if matches!(torch.variant, Some(Variant::Rocm(_) | Variant::Xpu)) {
+            return None;
+        }
+        let (core, _) = cores.first()?;
         let process = loader.start(&env.interpreter).ok()?;
         process.objects()[0]
             .elf
@@ -124,7 +126,10 @@ impl<'a> Replay<'a> {
         }
         for (major, parts) in [(8, CUDNN_8.as_slice()), (9, &CUDNN_9)] {
             let cudnn = format!("libcudnn.so.{major}");
-            for part in parts.iter().filter(|_| self.process.loaded(&cudnn).is_some()).collect::<Vec<_>>() {
+            if self.process.loaded(&cudnn).is_none() {
+                continue;
+            }
+            for part in parts {
                 self.open_late(Path::new(&format!("libcudnn_{part}.so.{major}")), Some(&cudnn));
             }
         }
@@ -253,7 +258,9 @@ impl<'a> Replay<'a> {
                 process.objects().iter().filter(|object| object.elf.soname.as_ref().is_some_and(is_runtime));
             objects.map(|object| object.path.clone()).collect()
         };
-        if let Some(numpy) = numpy.filter(|_| !runtimes(&self.process).is_empty()) {
+        if let Some(numpy) = numpy
+            && !runtimes(&self.process).is_empty()
+        {
             let files = ["_core", "core"].into_iter().flat_map(|folder| places::entries(&numpy.join(folder)));
             for core in files.filter(|path| places::file_name(path).starts_with("_multiarray_umath.cp")) {
                 let _ = self.open(&core, Scope::Local);

@@ -81,9 +81,8 @@ pub fn env(env: &Env) -> EnvSnapshot {
         let compilers = scope.spawn(|| compilers::observe(env));
         // Python takes as long to start as the files take to read, so they are read on a guess meanwhile.
         let can_guess = env.kind != EnvKind::System && !cfg!(windows);
-        let guess = Layout::usual(env)
-            .filter(|_| can_guess)
-            .map(|layout| (contents(env, &layout, None, &loader), layout));
+        let usual = if can_guess { Layout::usual(env) } else { None };
+        let guess = usual.map(|layout| (contents(env, &layout, None, &loader), layout));
         let interpreter = joined(interpreter);
         let python = if let Interpreter::Runs(python) = &interpreter { Some(python) } else { None };
         let contents = match (guess, python.map(|python| Layout::of(python, env))) {
@@ -144,17 +143,19 @@ fn contents(env: &Env, layout: &Layout, python: Option<&Python>, loader: &Loader
     let numpy = contents.modules.get("numpy").map(|numpy| numpy.folder.clone());
     let (records, replay) = thread::scope(|scope| {
         let records = scope.spawn(|| records::read_all(env, &packages, torch.as_ref()));
-        let replay = torch
-            .as_ref()
-            .filter(|_| !is_for_windows)
-            .and_then(|torch| loading::Replay::of(loader, env, layout, torch));
+        let replay = match &torch {
+            Some(torch) if !is_for_windows => loading::Replay::of(loader, env, layout, torch),
+            _ => None,
+        };
         (joined(records), replay)
     });
     if let Some(replay) = replay {
         contents.extensions = extensions::observe(&replay, &records.linking_to_torch);
         contents.kernels = replay.kernels();
         contents.loading = Some(replay.finish(&records.wheels, numpy.as_deref()));
-    } else if let Some(torch) = torch.filter(|_| is_for_windows) {
+    } else if let Some(torch) = torch
+        && is_for_windows
+    {
         windows::observe(env, python, &torch.folder, &mut contents);
     }
     contents.wheels = records.wheels;

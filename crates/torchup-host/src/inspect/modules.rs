@@ -46,7 +46,10 @@ fn module(env: &Env, name: &str, folder: PathBuf, packages: &Packages) -> Module
         version: stated.or_else(|| Some(record?.version.clone())),
         variant: variant_in_version_py(name, &source),
         installed_at: modified.and_then(|time| Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs())),
-        requires: record.filter(|_| COMPANIONS.contains(&name)).and_then(|record| on_torch(env, record)),
+        requires: match record {
+            Some(record) if COMPANIONS.contains(&name) => on_torch(env, record),
+            _ => None,
+        },
         lacks: record.map(|record| lacks(env, record, packages)).unwrap_or_default(),
         checks_cuda_minor: name == "torchaudio"
             && ["_extension/utils.py", "_extension.py"].into_iter().any(has_strict_check),
@@ -67,7 +70,10 @@ pub fn compiled_cores(torch: &Path) -> Vec<(PathBuf, PythonVersion)> {
 
 pub fn observe(env: &Env, layout: &Layout, packages: &Packages, contents: &mut Contents) {
     for (name, origin) in &layout.origins {
-        let folder = origin.parent().filter(|_| origin.ends_with("__init__.py")).unwrap_or(origin);
+        let folder = match origin.parent() {
+            Some(package) if origin.ends_with("__init__.py") => package,
+            _ => origin,
+        };
         let own = env.site_packages.as_ref().map(|site| real(&site.join(name)));
         if let Some(own) = own.filter(|own| own != folder && own.join("__init__.py").is_file()) {
             contents.hidden.insert(name.clone(), module(env, name, own, packages));

@@ -152,7 +152,7 @@ fn recorded(package: &Distribution, keep: impl Fn(&str) -> bool) -> Vec<(PathBuf
 fn unrecorded_libraries(package: &Distribution) -> Vec<PathBuf> {
     let origin: serde_json::Value =
         serde_json::from_str(&read(&package.dist_info.join("direct_url.json"))).unwrap_or_default();
-    let source = origin["url"].as_str().filter(|_| origin["dir_info"]["editable"] == true);
+    let source = if origin["dir_info"]["editable"] == true { origin["url"].as_str() } else { None };
     let mut level: Vec<PathBuf> =
         source.and_then(|url| url::Url::parse(url).ok()?.to_file_path().ok()).into_iter().collect();
     if package.dist_info.extension().is_some_and(|kind| kind == "egg-info") {
@@ -197,9 +197,12 @@ pub fn read_all(env: &Env, packages: &Packages, torch: Option<&Module>) -> Recor
         if files.is_empty() {
             files.extend(unrecorded_libraries(package).into_iter().map(|path| (path, None)));
         }
-        let paths =
-            files.iter().map(|(path, _)| path).filter(|_| name != "torch" && !wanted.contains_key(name));
-        let linking: Vec<PathBuf> = paths.filter(|path| links_to_torch(name, path)).cloned().collect();
+        let mut linking = Vec::new();
+        if name != "torch" && !wanted.contains_key(name) {
+            linking.extend(
+                files.iter().map(|(path, _)| path).filter(|path| links_to_torch(name, path)).cloned(),
+            );
+        }
         (files, linking)
     });
     let files: HashMap<&str, &Vec<(PathBuf, Option<u64>)>> =

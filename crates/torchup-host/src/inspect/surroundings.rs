@@ -32,7 +32,10 @@ fn strays(env: &Env) -> Vec<PathBuf> {
     let is_inside = |program: &Path| program.parent().is_some_and(|folder| real(folder).starts_with(&root));
     let stray = |name: &str| {
         let own = env::scripts_folder(&env.root).join(places::executable_name(name));
-        let taken = places::on_path(name).filter(|_| own.exists())?;
+        if !own.exists() {
+            return None;
+        }
+        let taken = places::on_path(name)?;
         // In an env that was copied, pip still runs the original's Python.
         let script = if name == "pip" && !cfg!(windows) { read(&taken) } else { String::new() };
         let runs =
@@ -42,7 +45,7 @@ fn strays(env: &Env) -> Vec<PathBuf> {
         (!is_inside(&taken) || runs_another).then_some(taken)
     };
     let is_active = env::active().is_some_and(|active| real(&active.root) == root);
-    ["python", "pip"].into_iter().filter(|_| is_active).filter_map(stray).collect()
+    if is_active { ["python", "pip"].into_iter().filter_map(stray).collect() } else { Vec::new() }
 }
 
 fn with_torch() -> Vec<PathBuf> {

@@ -71,7 +71,7 @@ pub fn observe(env: &Env, python: Option<&Python>, torch: &Path, contents: &mut 
     contents.windows = Some(Windows {
         runtime: runtime.and_then(|path| with_version(&path)),
         other_runtimes: qt.filter_map(|path| with_version(&path)).collect(),
-        openmp: openmp.filter(|_| uses_mkl).collect(),
+        openmp: if uses_mkl { openmp.collect() } else { Vec::new() },
         commit_needed: imports.loaded.iter().map(|(_, dll)| dll.committed_bytes()).sum(),
         commit_free: commit_free(),
         failures: imports.failures,

@@ -18,9 +18,8 @@ const ASK_LIMIT: Duration = Duration::from_secs(30);
 fn in_folder(folder: &Path) -> Vec<Interpreter> {
     let named = |version: PythonVersion| {
         let path = if cfg!(windows) {
-            Some(folder.join("python.exe")).filter(|_| {
-                !version.free_threaded && folder.join(format!("python3{}.dll", version.minor)).exists()
-            })?
+            let has_library = folder.join(format!("python3{}.dll", version.minor)).exists();
+            (has_library && !version.free_threaded).then(|| folder.join("python.exe"))?
         } else {
             folder.join(format!("python{version}"))
         };

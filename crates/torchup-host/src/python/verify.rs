@@ -64,7 +64,8 @@ pub fn run(
     // With these, an operation that the card lacks runs on the CPU, and would pass for the card's.
     command.env_remove("PYTORCH_ENABLE_MPS_FALLBACK").env_remove("PYTORCH_ENABLE_XPU_FALLBACK");
     let isolated = env.kind != torchup_core::env::EnvKind::System;
-    let arguments = Arguments { request, site_packages: env.site_packages.as_deref().filter(|_| isolated) };
+    let site_packages = if isolated { env.site_packages.as_deref() } else { None };
+    let arguments = Arguments { request, site_packages };
     let mut probe = Probe::start(&mut command, &MODULES, &arguments)?;
 
     // A first import over NFS takes a minute or two, and torch.compile longer.

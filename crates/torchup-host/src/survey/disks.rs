@@ -24,7 +24,10 @@ fn may_write(_folder: &Path) -> bool {
 pub fn observe(role: DiskRole, path: &Path) -> Option<Disk> {
     let tried = if role == DiskRole::SharedMemory { 1 } else { usize::MAX };
     let existing = path.ancestors().take(tried).find(|folder| folder.is_dir())?;
-    let room = disk::room(existing).filter(|_| may_write(existing))?;
+    if !may_write(existing) {
+        return None;
+    }
+    let room = disk::room(existing)?;
     // No count shows a quota. The file has no name, and an env is not written to at all.
     let write = || tempfile::tempfile_in(existing)?.write_all(&[0; 8192]);
     let is_no_room =

@@ -18,7 +18,10 @@ pub fn settings(project: &Path) -> Vec<ScriptSetting> {
     let depth =
         if Some(&project) == places::home().as_ref() || project.parent().is_none() { 0 } else { DEPTH };
     let (mut files, mut todo, mut left) = (Vec::new(), VecDeque::from([(PathBuf::new(), 0)]), MOST_ENTRIES);
-    while let Some((folder, level)) = todo.pop_front().filter(|_| left > 0 && files.len() < MOST_FILES) {
+    while left > 0
+        && files.len() < MOST_FILES
+        && let Some((folder, level)) = todo.pop_front()
+    {
         if level > 0 && env::at(&project.join(&folder)).is_some() {
             continue;
         }

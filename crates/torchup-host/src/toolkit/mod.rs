@@ -92,7 +92,8 @@ pub fn describe(home: &Path, env: Option<&Env>) -> Toolkit {
     let own = Some(home.join("compiler/g++")).filter(|path| path.exists());
     let compiler = own.map(describe_compiler).or_else(|| compiler(env));
     let max_gcc = rules::max_gcc(host_config.as_deref(), cuda);
-    let max_msvc = host_config.as_deref().filter(|_| cfg!(windows)).and_then(rules::msvc::newest_accepted);
+    let max_msvc =
+        if cfg!(windows) { host_config.as_deref().and_then(rules::msvc::newest_accepted) } else { None };
     Toolkit { home: home.to_owned(), cuda, max_gcc, max_msvc, compiler }
 }
 

@@ -192,7 +192,9 @@ impl Applier<'_, '_> {
                 outcome => return outcome,
             }
         }
-        if let Some(torch) = self.lock.torch.as_ref().filter(|_| build.needs == BuildNeeds::TorchAndNvcc) {
+        if let Some(torch) = self.lock.torch.as_ref()
+            && build.needs == BuildNeeds::TorchAndNvcc
+        {
             check_compilers(env, torch)
                 .or_else(|missing_nvcc| self.offer_toolkit(env, build, missing_nvcc))?;
         }

@@ -36,7 +36,7 @@ impl Applier<'_, '_> {
 
     /// A Python for a venv, from conda-forge. `None` leaves it to uv, whose downloads many cannot reach.
     fn python_from_conda(&self) -> Result<Option<PathBuf>> {
-        let conda = self.sources.conda_at_hand().filter(|_| self.sources.reach() == Reach::Online);
+        let conda = if self.sources.reach() == Reach::Online { self.sources.conda_at_hand() } else { None };
         let Some((conda, data)) = conda.zip(places::user_data()) else { return Ok(None) };
         let (python, exact) = (self.lock.python, self.lock.interpreter.pinned_patch(self.lock.python));
         let version = exact.as_ref().map_or_else(|| python.to_string(), ToString::to_string);

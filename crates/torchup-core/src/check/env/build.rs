@@ -58,8 +58,8 @@ impl Case<'_> {
             version.is_some_and(|version| version == record.version) && !record.build.contains("cuda")
         });
         let mut finding = proof(if is_condas { Code::CondaCpuBuild } else { Code::CpuWheelInstalled });
-        for name in ["pytorch", "cpuonly", "pytorch-mutex"].into_iter().filter(|_| is_condas) {
-            if let Some(record) = self.contents.conda.get(name) {
+        for name in ["pytorch", "cpuonly", "pytorch-mutex"] {
+            if is_condas && let Some(record) = self.contents.conda.get(name) {
                 finding = finding.evidence(
                     msg!("inspect-label-conda"),
                     format!("{name} {} {}", record.version, record.build),
@@ -73,7 +73,7 @@ impl Case<'_> {
         let driver = &self.machine.driver;
         // With no driver there is nothing to be too old, and a Jetson's has numbers of its own.
         let is_known = (driver.version.is_some() || driver.cuda.is_some()) && !self.machine.gpus.is_empty();
-        let version = driver.version.as_ref().filter(|_| !self.machine.system.jetson);
+        let version = if self.machine.system.jetson { None } else { driver.version.as_ref() };
         let same_major = driver.cuda.is_some_and(|ceiling| ceiling.major >= cuda.major);
         let support = self.catalog.driver_support(cuda, version, driver.cuda, self.os());
         is_known.then_some(if same_major && version.is_none() {
@@ -153,12 +153,12 @@ impl Case<'_> {
                 !admits(pin.specifiers(), before)
                     && torch.version.as_ref().is_some_and(|now| admits(pin.specifiers(), now))
             });
-            pin.filter(|_| came_later).map(|pin| (name, before, pin))
+            came_later.then_some((name, before, pin?))
         });
-        let Some((companion, before, (package, pin))) = culprit.filter(|_| findings.iter().any(is_symptom))
-        else {
+        let Some((companion, before, (package, pin))) = culprit else { return };
+        if !findings.iter().any(is_symptom) {
             return;
-        };
+        }
         let code = Code::TorchReplacedByInstall;
         for finding in findings.iter_mut().filter(|finding| is_symptom(finding)) {
             finding.caused_by = Some(code.id());

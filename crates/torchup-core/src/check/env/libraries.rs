@@ -263,8 +263,8 @@ impl Case<'_> {
                 finding = finding.evidence(msg!("inspect-label-missing"), path.display());
             }
         }
-        if let Some(record) =
-            self.contents.conda.get("pytorch").filter(|_| wheels.iter().any(|w| w.name == "torch"))
+        if let Some(record) = self.contents.conda.get("pytorch")
+            && wheels.iter().any(|w| w.name == "torch")
         {
             let command = self.conda_install(&format!("pytorch={}={}", record.version, record.build));
             return finding.step(Who::User, msg!("inspect-do-reinstall"), [command + " --force-reinstall"]);

@@ -43,7 +43,7 @@ pub fn diagnose(
 ) -> Vec<Outcome> {
     let case = Case { snapshot, contents: &snapshot.contents, machine, cards, catalog };
     let mut findings = case.interpreter();
-    let torch = snapshot.torch().filter(|_| snapshot.python().is_some());
+    let torch = snapshot.python().and(snapshot.torch());
     if let Some(torch) = torch {
         findings.extend(case.build(torch));
         findings.extend(case.libraries());

@@ -55,7 +55,9 @@ impl Case<'_> {
             COMPANIONS.iter().filter_map(|name| self.companion(name, torch)).collect();
         let others = self.contents.extensions.iter().filter(|(name, _)| !COMPANIONS.contains(&name.as_str()));
         findings.extend(others.filter_map(|(name, libraries)| self.extension(name, libraries, torch)));
-        if let Some(cause) = self.build(torch).filter(|_| torch.variant == Some(Variant::Cpu)) {
+        if let Some(cause) = self.build(torch)
+            && torch.variant == Some(Variant::Cpu)
+        {
             findings = findings.into_iter().map(|finding| finding.caused_by(cause.code)).collect();
         }
         findings.extend(self.numpy(torch));
@@ -193,7 +195,7 @@ impl Case<'_> {
                 Repair::Reinstall { remove: Vec::new(), pins: vec![pin] },
             )
         } else {
-            let stack = || self.execstack(&library.path).filter(|_| library.executable_stack);
+            let stack = || if library.executable_stack { self.execstack(&library.path) } else { None };
             library.faults.iter().find_map(|fault| self.system_fault(fault)).or_else(stack)?
         };
         Some(Finding { layer: Layer::Packages, ..finding })
@@ -241,8 +243,10 @@ impl Case<'_> {
                 .iter()
                 .filter_map(|library| library.kernels.as_ref())
                 .all(|kernels| kernels.complete);
-            let finding =
-                self.missing_kernels(name, &all).filter(|_| is_certain && all != Kernels::default())?;
+            if !is_certain || all == Kernels::default() {
+                return None;
+            }
+            let finding = self.missing_kernels(name, &all)?;
             Some(rebuild(Finding { layer: Layer::Packages, severity: Severity::Warning, ..finding }))
         })?;
         Some(if WORK_WITHOUT_EXTENSION.contains(&name) {

@@ -126,7 +126,7 @@ pub fn sandbox(snapshot: &Snapshot) -> Option<Finding> {
 pub fn sandbox_for_certain(snapshot: &Snapshot) -> Option<Finding> {
     let is_certain = snapshot.cuda.code() == Some(cuda_error::OPERATING_SYSTEM)
         || snapshot.survey.refused.keys().any(|call| call.starts_with("ioctl"));
-    sandbox(snapshot).filter(|_| is_certain)
+    if is_certain { sandbox(snapshot) } else { None }
 }
 
 fn uvm_finding(summary: crate::message::Message) -> Finding {

@@ -48,7 +48,7 @@ pub fn all_lost(snapshot: &Snapshot) -> Option<Finding> {
         return Some(check_the_hardware(snapshot, fell_off(msg!("doctor-lost-some"))));
     }
     let says_lost = |gpu: &Gpu| gpu.uuid == Reading::Failed(nvml_error::GPU_IS_LOST);
-    lost(snapshot, Severity::Error).filter(|_| snapshot.machine.gpus.iter().all(says_lost))
+    if snapshot.machine.gpus.iter().all(says_lost) { lost(snapshot, Severity::Error) } else { None }
 }
 
 pub fn no_mig_instance(snapshot: &Snapshot) -> Option<Finding> {
@@ -56,7 +56,10 @@ pub fn no_mig_instance(snapshot: &Snapshot) -> Option<Finding> {
     let is_empty = |gpu: &Gpu| gpu.mig.as_ref().is_some_and(Vec::is_empty);
     let no_device = snapshot.cuda.failure.is_none() || snapshot.cuda.code() == Some(cuda_error::NO_DEVICE);
     let fits = gpus.iter().all(is_empty) || snapshot.survey.variable(VISIBLE).is_none();
-    let empty = gpus.iter().find(|gpu| is_empty(gpu)).filter(|_| no_device && fits)?;
+    if !no_device || !fits {
+        return None;
+    }
+    let empty = gpus.iter().find(|gpu| is_empty(gpu))?;
     let commands = [
         format!("nvidia-smi mig -i {} -lgip", empty.index),
         format!("sudo nvidia-smi mig -i {} -cgi 0 -C", empty.index),
@@ -78,8 +81,10 @@ pub fn several_slices(snapshot: &Snapshot) -> Option<Finding> {
         ..snapshot.survey.visibility(&snapshot.cuda)
     }
     .devices(gpus);
-    let slice =
-        visible.iter().find(|device| device.slice.is_some())?.uuid(gpus).filter(|_| visible.len() > 1)?;
+    if visible.len() < 2 {
+        return None;
+    }
+    let slice = visible.iter().find(|device| device.slice.is_some())?.uuid(gpus)?;
     let finding = Finding::warning(
         Code::MigMisconfigured,
         Layer::CudaInit,

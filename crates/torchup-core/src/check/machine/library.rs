@@ -31,7 +31,9 @@ fn about(snapshot: &Snapshot, library: &Libcuda, code: Code, summary: Message) -
     if library.real_path != library.path {
         finding = finding.evidence(msg!("doctor-label-link"), library.real_path.display());
     }
-    if let Some(version) = module_version(snapshot).filter(|_| code != Code::StubLibcuda) {
+    if let Some(version) = module_version(snapshot)
+        && code != Code::StubLibcuda
+    {
         finding = finding.evidence(msg!("doctor-label-module"), version);
     }
     (finding, route.map(|(_, command)| command))

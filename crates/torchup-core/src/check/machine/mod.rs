@@ -206,8 +206,8 @@ fn kernel(snapshot: &Snapshot) -> Vec<Outcome> {
                     Some(library::no_jit_compiler())
                 }
                 Some(cuda_error::OPERATING_SYSTEM) => access::sandbox(snapshot),
-                _ => access::uvm_does_not_open(snapshot)
-                    .filter(|_| failure.code() == Some(cuda_error::UNKNOWN)),
+                Some(cuda_error::UNKNOWN) => access::uvm_does_not_open(snapshot),
+                _ => None,
             });
             known
                 .unwrap_or_else(|| failed(gpu))

@@ -59,7 +59,9 @@ fn on_windows(snapshot: &Snapshot) -> Option<Finding> {
     let unserved =
         snapshot.machine.nvidia_on_bus().find(|card| !card.driver.as_ref().is_some_and(is_nvidias));
     let stopped = |summary| Finding::error(Code::KernelModuleMissing, Layer::KernelModule, summary);
-    if let Some(card) = unserved.filter(|_| !snapshot.nvml_lists_cards()) {
+    if let Some(card) = unserved
+        && !snapshot.nvml_lists_cards()
+    {
         let finding = stopped(msg!("doctor-windows-no-driver"));
         return Some(install_driver(finding.evidence(msg!("doctor-label-found"), card.on_bus())));
     }
@@ -100,7 +102,9 @@ fn under_wsl(snapshot: &Snapshot) -> Option<Finding> {
 pub fn no_driver(snapshot: &Snapshot) -> Option<Finding> {
     if snapshot.is_windows() {
         on_windows(snapshot)
+    } else if snapshot.machine.system.wsl {
+        under_wsl(snapshot)
     } else {
-        under_wsl(snapshot).filter(|_| snapshot.machine.system.wsl)
+        None
     }
 }

@@ -72,7 +72,7 @@ fn repaired_origin(content: &str, moved: &Move) -> Option<String> {
 /// `None` if the file needs no change.
 fn repaired(root: &Path, file: &Path, moved: &Move) -> Option<Vec<u8>> {
     let (path, name) = (root.join(file), places::file_name(file));
-    let read = || read_small(&path).filter(|_| !path.is_symlink());
+    let read = || if path.is_symlink() { None } else { read_small(&path) };
     if path.parent() == Some(&scripts_folder(root)) {
         return repaired_script(&read()?, file, moved);
     }

@@ -127,6 +127,15 @@ pub fn without_tokens(text: &str) -> String {
     words.map(|word| clean(word).unwrap_or_else(|| word.to_owned())).collect()
 }
 
+/// Removes conda's `/t/TOKEN` from behind the host of every URL in the text.
+pub fn without_channel_tokens(text: &str) -> String {
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)(https?://[\w.:\[\]-]+(?:/conda)?)/t/[a-zA-Z-]*[0-9][a-zA-Z0-9-]*/")
+            .expect("a fixed pattern")
+    });
+    if text.contains("/t/") { TOKEN.replace_all(text, "$1/").into_owned() } else { text.to_owned() }
+}
+
 /// The URL with the login that the variables `{prefix}{NAME}_USERNAME` and `_PASSWORD` give its index.
 pub fn with_named_login(
     url: &str,
@@ -196,6 +205,14 @@ mod tests {
             ),
         ] {
             assert_eq!(without_tokens(text), expected);
+        }
+    }
+
+    #[test]
+    fn a_channels_token_goes() {
+        assert_eq!(without_credentials("https://h.test/t/ab-12-cd/lab/noarch"), "https://h.test/lab/noarch");
+        for text in ["https://h.test/t/torch/a.whl", "https://h.test/source/t/t5/a.zip"] {
+            assert_eq!(without_credentials(text), text);
         }
     }
 

@@ -93,7 +93,8 @@ pub fn with_invisibles_shown(text: &str) -> String {
 
 /// Removes the login and any token from every URL in the text. The renderer does so for all that is shown.
 pub fn without_credentials(text: &str) -> String {
-    crate::credentials::without_tokens(&crate::credentials::without_secret_login(text))
+    use crate::credentials::{without_channel_tokens, without_secret_login, without_tokens};
+    without_channel_tokens(&without_tokens(&without_secret_login(text)))
 }
 
 /// Whether a setting's value means yes, to pip and uv alike.

@@ -140,7 +140,12 @@ impl Installer<'_, '_> {
             old_runtime = changes::cuda_runtime(&dependencies(), &markers);
             old_runtime.retain(|name| lock.query.line_of(name).is_none());
         }
-        self.apply(lock, &steps)?;
+        self.apply(lock, &steps).map_err(|error| match env::linked_library(&env) {
+            Some(link) => {
+                error.map(|problem| problem.or_hint(msg!("env-linked-library-hint", path = link.display())))
+            }
+            None => error,
+        })?;
         if !old_runtime.is_empty() {
             self.apply(lock, &changes::unneeded_runtime(&old_runtime, &dependencies(), &markers))?;
         }

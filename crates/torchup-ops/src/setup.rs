@@ -20,6 +20,7 @@ use torchup_core::version::Variant;
 use torchup_core::{msg, text};
 use torchup_host::driver::{self, Detail};
 use torchup_host::env::lock::EnvLock;
+use torchup_host::env::receipts::Receipts;
 use torchup_host::env::record::Record;
 use torchup_host::env::{self, activation, missing, packages, state};
 use torchup_host::python::bytecode::Compilation;
@@ -94,8 +95,7 @@ fn problem_of_damage(state: &EnvState) -> Option<Problem> {
     let mut problem = Problem::failed(msg!("setup-files-missing", packages = text::some_of(&damaged)));
     let first_files = state.missing_files.iter().filter(|(owner, _)| matches!(owner, Owner::Wheel(_)));
     problem.details.extend(first_files.filter_map(|(_, files)| Some(files.first()?.display().to_string())));
-    let words =
-        ["uv", "pip", "uninstall", "--python", &state.env.interpreter.to_string_lossy()].map(str::to_owned);
+    let words = [&state.env.interpreter.to_string_lossy(), "-m", "pip", "uninstall"].map(str::to_owned);
     let command = places::shell().command(words.iter().chain(&damaged).map(String::as_str));
     (!damaged.is_empty()).then(|| problem.hint(msg!("setup-files-missing-hint", command = command)))
 }
@@ -346,6 +346,7 @@ impl Setup<'_> {
             return Ok(Outcome { report: Some(report), ..outcome });
         }
         if shortfall.is_none() {
+            Receipts::settle(env)?;
             let Inputs { digest: inputs, source_options } = self.inputs.clone();
             let record = Record::read(&env.root)?.unwrap_or_default();
             Record { inputs, source_options, packages: packages::stamp(env), ..record }.write(&env.root)?;

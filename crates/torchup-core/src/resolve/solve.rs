@@ -76,8 +76,13 @@ fn must_be_reinstalled(plan: &Plan, env: &EnvState) -> Vec<(String, Reason)> {
     let is_too_new = |name: &String| {
         env.conda.is_none() && plan.as_of.as_ref().is_some_and(|as_of| !as_of.exempt.contains(name))
     };
-    let is_named_by_url =
-        |name: &str| plan.requirements.iter().any(|line| line.name() == Some(name) && line.url().is_some());
+    let is_named_by_url = |name: &str| {
+        let lines = plan.requirements.iter().filter_map(RequirementLine::requirement);
+        lines
+            .chain(&plan.constraints)
+            .chain(&plan.overrides)
+            .any(|need| need.name() == name && need.url().is_some())
+    };
     let reason = |package: &Locked| {
         if plan.reinstall.contains(&package.name) {
             Some(Reason::OtherBuild)
@@ -103,8 +108,9 @@ struct Optional {
 impl Optional {
     /// For an installed package to come again from the very file that it came from, if that is known.
     fn same_file(package: &Locked) -> Option<Self> {
-        let hashes =
-            package.files().filter_map(|file| Some(format!("sha256:{}", file.hashes.sha256.as_ref()?)));
+        // A file on this machine is the one that is there now.
+        let remote = package.files().filter(|file| !file.location().starts_with("file:"));
+        let hashes = remote.filter_map(|file| Some(format!("sha256:{}", file.hashes.sha256.as_ref()?)));
         let line = RequirementLine::Package { requirement: package.pin()?, hashes: hashes.collect() };
         match package.source {
             Source::Url(_) => None,

@@ -11,6 +11,7 @@ use torchup_core::text;
 use crate::{env, places, store};
 
 const FORMAT: u32 = 1;
+pub const PINNED: &str = "conda-meta/pinned";
 
 /// One file for each package that conda has installed.
 pub fn records(root: &Path) -> Vec<PathBuf> {
@@ -57,6 +58,13 @@ fn state_path(root: &Path) -> PathBuf {
     env::state_folder(root).join("conda.json")
 }
 
+/// The lines of the env's pins that we did not write.
+pub fn users_pins(root: &Path) -> Vec<String> {
+    let ours = State::read(root).unwrap_or_default().pins;
+    let written = text::decode(&std::fs::read(root.join(PINNED)).unwrap_or_default());
+    written.lines().map(str::to_owned).filter(|line| !line.is_empty() && !ours.contains(line)).collect()
+}
+
 impl State {
     pub fn read(root: &Path) -> Result<Self> {
         Ok(store::read(&state_path(root), FORMAT)?.unwrap_or_default())
@@ -68,7 +76,7 @@ impl State {
 
     /// Replaces our pins, and saves the state.
     pub fn pin(&mut self, root: &Path, mut pins: Vec<String>) -> Result<()> {
-        let path = root.join("conda-meta").join("pinned");
+        let path = root.join(PINNED);
         let written = text::decode(&std::fs::read(&path).unwrap_or_default());
         let theirs: Vec<&str> =
             written.lines().filter(|line| !self.pins.iter().any(|ours| ours == line)).collect();

@@ -1,5 +1,6 @@
 //! Wheels and source code on this machine, which can change under a package that was installed from them.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use torchup_core::text;
@@ -9,15 +10,20 @@ use crate::{places, store};
 /// A tree with more holds data, and listing it all would be slow.
 const MOST_ENTRIES: usize = 20_000;
 const NATIVE: [&str; 10] = ["c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hpp", "pyx", "rs"];
+const BUILT: [&str; 2] = ["so", "pyd"];
+const LISTS: [&str; 2] = ["txt", "in"];
 const NOT_SOURCE: [&str; 5] = ["build", "dist", "node_modules", "target", "__pycache__"];
 
 /// Which changes to a tree call for a new install.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub enum Watch {
     /// An editable install runs its Python from the tree.
     Metadata,
     NativeCode,
-    AllCode,
+    AllCode {
+        /// The names of the files that were installed, among which is its data.
+        installed: BTreeSet<String>,
+    },
 }
 
 /// Its size and time. `None` if it is not there.
@@ -27,27 +33,47 @@ pub fn of_file(path: &Path) -> Option<String> {
     Some(format!("{} {}", file.len(), time.as_nanos()))
 }
 
+fn text_of(files: &[PathBuf]) -> String {
+    text::join(files.iter().map(|file| text::decode(&std::fs::read(file).unwrap_or_default())), "\n")
+}
+
 /// The files that say what a tree's package is and needs, with the lists of requirements that they name.
 fn metadata_files(tree: &Path) -> Vec<PathBuf> {
     let mut files = ["setup.py", "setup.cfg", "pyproject.toml"].map(|name| tree.join(name)).to_vec();
-    let said =
-        text::join(files.iter().map(|file| text::decode(&std::fs::read(file).unwrap_or_default())), "\n");
-    let is_named = |path: &PathBuf| {
-        path.extension().is_some_and(|kind| kind == "txt" || kind == "in")
-            && said.contains(places::file_name(path))
-    };
-    files.extend(places::entries(tree).into_iter().filter(is_named));
-    if said.contains("requirements") {
-        files.extend(places::entries(&tree.join("requirements")));
+    let (mut said, top) = (text_of(&files), places::entries(tree));
+    loop {
+        let is_named = |path: &Path| said.contains(places::file_name(path));
+        // The name of a list in a folder is often computed.
+        let is_in_named_folder = |path: &Path| {
+            is_named(path) || path.parent().is_some_and(|folder| places::file_name(folder).starts_with("req"))
+        };
+        let folders = top.iter().filter(|path| is_named(path) && path.is_dir());
+        let below =
+            folders.flat_map(|folder| places::entries(folder)).filter(|path| is_in_named_folder(path));
+        let mut lists: Vec<PathBuf> =
+            top.iter().filter(|path| is_named(path)).cloned().chain(below).collect();
+        lists.retain(|path| LISTS.contains(&kind(path)) && !files.contains(path));
+        if lists.is_empty() {
+            files.retain(|file| file.is_file());
+            return files;
+        }
+        said += &text_of(&lists);
+        files.extend(lists);
     }
-    files.retain(|file| file.is_file());
-    files
 }
 
-fn code_files(tree: &Path, watch: Watch) -> Vec<PathBuf> {
-    let is_code = |kind: &str| NATIVE.contains(&kind) || watch == Watch::AllCode && kind == "py";
-    let (mut code, mut folders, mut seen) =
-        (Vec::new(), std::collections::VecDeque::from([tree.to_owned()]), 0);
+fn kind(path: &Path) -> &str {
+    places::file_name(path).rsplit_once('.').map_or("", |(_, kind)| kind)
+}
+
+fn is_source_folder(folder: &Path) -> bool {
+    let name = places::file_name(folder);
+    let is_output = NOT_SOURCE.contains(&name) && !folder.join("__init__.py").exists();
+    !name.starts_with('.') && !is_output && super::at(folder).is_none()
+}
+
+fn files_in(tree: &Path) -> Vec<PathBuf> {
+    let (mut files, mut folders, mut seen) = (Vec::new(), VecDeque::from([tree.to_owned()]), 0);
     while seen < MOST_ENTRIES
         && let Some(folder) = folders.pop_front()
     {
@@ -55,33 +81,36 @@ fn code_files(tree: &Path, watch: Watch) -> Vec<PathBuf> {
         seen += entries.len();
         let mut below = Vec::new();
         for entry in entries {
-            let path = entry.path();
-            let name = places::file_name(&path);
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                if !name.starts_with('.') && !NOT_SOURCE.contains(&name) && super::at(&path).is_none() {
-                    below.push(path);
-                }
-            } else if name.rsplit_once('.').is_some_and(|(_, kind)| is_code(kind)) {
-                code.push(path);
+            if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                files.push(entry.path());
+            } else if is_source_folder(&entry.path()) {
+                below.push(entry.path());
             }
         }
         below.sort();
         folders.extend(below);
     }
-    code.sort();
-    code
+    files.sort();
+    files
 }
 
 /// Changes when the tree does, and not when it is moved. `None` if it is not there.
-pub fn of_tree(tree: &Path, watch: Watch) -> Option<String> {
+pub fn of_tree(tree: &Path, watch: &Watch) -> Option<String> {
     let name = |path: &Path| path.strip_prefix(tree).unwrap_or(path).display().to_string();
     let mut lines: Vec<String> = Vec::new();
     for file in metadata_files(tree) {
         lines.push(format!("{} {}", name(&file), store::sha256(std::fs::read(&file).unwrap_or_default())));
     }
-    if watch != Watch::Metadata {
-        lines
-            .extend(code_files(tree, watch).iter().map(|file| format!("{} {:?}", name(file), of_file(file))));
+    let files = if *watch == Watch::Metadata { Vec::new() } else { files_in(tree) };
+    for file in files {
+        let is_copied = matches!(watch, Watch::AllCode { installed }
+            if kind(&file) == "py" || installed.contains(places::file_name(&file)));
+        if is_copied || NATIVE.contains(&kind(&file)) {
+            lines.push(format!("{} {:?}", name(&file), of_file(&file)));
+        } else if *watch == Watch::NativeCode && BUILT.contains(&kind(&file)) {
+            // It runs from the tree. Its owner may build it again by hand, so it need only be there.
+            lines.push(name(&file));
+        }
     }
     tree.is_dir().then(|| store::sha256(text::join(lines, "\n")))
 }

@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use torchup_core::env::{Distribution, Env, EnvKind, Owner};
+use torchup_core::requirement::normalize;
 
 use super::packages;
 use super::record::Record;
@@ -58,10 +59,16 @@ fn conda_files(env: &Env) -> Vec<(String, Vec<PathBuf>)> {
         folder.parent() == env.site_packages.as_deref()
             && folder.extension().is_some_and(|kind| kind == "dist-info" || kind == "egg-info")
     };
+    let mut from_pip = packages::list(env);
+    from_pip.retain(|package| packages::is_from_pip(&package.dist_info));
+    let is_replaced = |metadata: &Path| {
+        let name = normalize(places::file_name(metadata).split('-').next().unwrap_or_default());
+        from_pip.iter().any(|package| package.name == name)
+    };
     let of_record = |record: PathBuf| {
         let files: Vec<PathBuf> = meta::files(&record).iter().map(|file| env.root.join(file)).collect();
         let metadata = files.iter().find_map(|file| file.ancestors().take(2).find(is_metadata));
-        if metadata.is_some_and(|folder| !folder.exists() || packages::is_from_pip(folder)) {
+        if metadata.is_some_and(is_replaced) {
             return None;
         }
         Some((meta::package(&record)?.exact_spec(), files))
@@ -69,8 +76,8 @@ fn conda_files(env: &Env) -> Vec<(String, Vec<PathBuf>)> {
     parallel::map(meta::records(&env.root), of_record).into_iter().flatten().collect()
 }
 
-/// By owner. With no record of ours, conda's packages are passed over: their own scripts may have removed
-/// files, and nothing tells which.
+/// By owner. A conda package's own scripts may remove files, and only our record tells which. So with no
+/// record, only its Python modules count.
 pub fn files(env: &Env, record: Option<&Record>) -> BTreeMap<Owner, Vec<PathBuf>> {
     if matches!(env.kind, EnvKind::System | EnvKind::CondaBase) {
         return BTreeMap::new();
@@ -87,19 +94,17 @@ pub fn files(env: &Env, record: Option<&Record>) -> BTreeMap<Owner, Vec<PathBuf>
     let wheels = packages::list(env).into_iter().filter(is_wheel).collect();
     let mut missing =
         parallel::map(wheels, |package| (Owner::Wheel(package.name.clone()), gone_of_wheel(&package)));
-    if let Some(record) = record {
-        let gone_of_conda = |(spec, files): &(String, Vec<PathBuf>)| {
-            let mut gone = gone_among(files);
-            gone.retain(|file| {
-                !record.never_installed.contains(file.strip_prefix(&env.root).unwrap_or(file))
-            });
-            (Owner::Conda(spec.clone()), gone)
-        };
-        missing.extend(parallel::map(of_conda.iter().collect(), gone_of_conda));
-        if record.made_by_torchup && env.kind == EnvKind::Venv {
-            let script = super::scripts_folder(&env.root).join("activate");
-            missing.push((Owner::Venv, gone_among(&[script])));
-        }
+    let was_installed = |file: &PathBuf| match record {
+        Some(record) => !record.never_installed.contains(file.strip_prefix(&env.root).unwrap_or(file)),
+        None => file.extension().is_some_and(|kind| kind == "py"),
+    };
+    let gone_of_conda = |(spec, files): &(String, Vec<PathBuf>)| {
+        (Owner::Conda(spec.clone()), gone_among(files).into_iter().filter(was_installed).collect())
+    };
+    missing.extend(parallel::map(of_conda.iter().collect(), gone_of_conda));
+    if record.is_some_and(|record| record.made_by_torchup) && env.kind == EnvKind::Venv {
+        let script = super::scripts_folder(&env.root).join("activate");
+        missing.push((Owner::Venv, gone_among(&[script])));
     }
     missing.into_iter().filter(|(_, files)| !files.is_empty()).collect()
 }

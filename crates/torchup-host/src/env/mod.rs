@@ -3,6 +3,7 @@
 pub mod activation;
 mod hooks;
 mod journal;
+mod links;
 pub mod local_source;
 pub mod lock;
 pub mod missing;
@@ -80,6 +81,12 @@ fn layout(root: &Path) -> Option<(PythonVersion, PathBuf)> {
         let interpreter = root.join(format!("bin/python{version}"));
         (interpreter.exists(), interpreter.is_symlink())
     })
+}
+
+/// A link between the env's folder and its site-packages. uv puts a package's scripts beside its target.
+pub fn linked_library(env: &Env) -> Option<&Path> {
+    let mut above = env.site_packages.as_deref()?.ancestors().take_while(|folder| *folder != env.root);
+    above.find(|folder| folder.is_symlink())
 }
 
 /// The Python that a Windows venv was made from, if it is gone. The venv's own `python.exe` only starts that one.

@@ -15,7 +15,13 @@ use crate::places;
 /// These tell git and backup programs to pass over the whole folder.
 const FOR_A_BARE_ENV: [&str; 2] = [".gitignore", "CACHEDIR.TAG"];
 
-fn move_in(staged: &Path, root: &Path) -> Result<()> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Existing {
+    Replace,
+    Keep,
+}
+
+fn move_in(staged: &Path, root: &Path, existing: Existing) -> Result<()> {
     relocation::retarget_activation(staged, staged, root)?;
     let (listing, is_shared) = (Listing::read(staged, &Scope::default())?, snapshot::is_shared(root));
     for folder in &listing.folders {
@@ -25,7 +31,8 @@ fn move_in(staged: &Path, root: &Path) -> Result<()> {
         let (path, saved) = (root.join(file), snapshot::folder(root).join(file));
         let is_taken = path.symlink_metadata().is_ok();
         let is_marker = FOR_A_BARE_ENV.iter().any(|name| file == Path::new(name));
-        if is_marker && (is_shared || is_taken) || is_taken && file == Path::new("lib64") {
+        let stays = is_marker || existing == Existing::Keep || file == Path::new("lib64");
+        if is_taken && stays || is_marker && is_shared {
             continue;
         }
         // The commit sets the snapshot's copy aside for its owner, and a rollback puts it back.
@@ -46,5 +53,14 @@ pub(super) fn create<E: From<Problem>>(
     }
     let staged = change_folder(root).join("new");
     make(&staged)?;
-    Ok(move_in(&staged, root)?)
+    Ok(move_in(&staged, root, Existing::Replace)?)
+}
+
+pub(super) fn restore<E: From<Problem>>(
+    root: &Path,
+    make: impl FnOnce(&Path) -> Result<(), E>,
+) -> Result<(), E> {
+    let staged = change_folder(root).join("new");
+    make(&staged)?;
+    Ok(move_in(&staged, root, Existing::Keep)?)
 }

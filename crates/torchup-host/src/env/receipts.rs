@@ -72,11 +72,15 @@ fn contents(package: &Distribution) -> Option<String> {
 fn tree_state(package: &Distribution, direct: &DirectUrl) -> Option<String> {
     let is_native = || repack::tags(package).iter().any(|tag| !tag.ends_with("-any"));
     let watch = match direct.is_editable() {
-        false => Watch::AllCode,
+        false => {
+            let files =
+                packages::files(package).into_iter().filter(|file| !file.starts_with(&package.dist_info));
+            Watch::AllCode { installed: files.map(|file| places::file_name(&file).to_owned()).collect() }
+        }
         true if is_native() => Watch::NativeCode,
         true => Watch::Metadata,
     };
-    local_source::of_tree(&direct.tree()?, watch)
+    local_source::of_tree(&direct.tree()?, &watch)
 }
 
 impl Receipt {
@@ -201,13 +205,44 @@ impl Receipts {
         store::write(&path(&env.root), FORMAT, &all)
     }
 
+    /// After a complete set-up. It starts to watch the local packages that another installer put there, and stops
+    /// watching those that have changed and that nothing asks for any more.
+    pub fn settle(env: &Env) -> Result<()> {
+        let (mut all, mut has_news) = (Self::read(&env.root)?, false);
+        for package in packages::list(env) {
+            let Some(direct) = DirectUrl::of(&package) else { continue };
+            let Some(path) = wheelhouse::local_path(&direct.url).filter(|path| path.exists()) else {
+                continue;
+            };
+            let receipt = match all.current(&package).cloned() {
+                Some(receipt) if all.trace(env, &package).has_changed => {
+                    Receipt { local_source: None, ..receipt }
+                }
+                Some(_) => continue,
+                None => Receipt {
+                    version: Some(package.version.clone()),
+                    contents: contents(&package),
+                    local_source: tree_state(&package, &direct).or_else(|| local_source::of_file(&path)),
+                    ..Receipt::default()
+                },
+            };
+            all.packages.insert(package.name, receipt);
+            has_news = true;
+        }
+        if has_news { store::write(&path(&env.root), FORMAT, &all) } else { Ok(()) }
+    }
+
+    /// `None` if another installer has since replaced the package.
+    fn current(&self, installed: &Distribution) -> Option<&Receipt> {
+        self.packages.get(&installed.name).filter(|receipt| {
+            receipt.version.as_ref() == Some(&installed.version)
+                && contents(installed).is_none_or(|contents| Some(contents) == receipt.contents)
+        })
+    }
+
     pub fn trace(&self, env: &Env, installed: &Distribution) -> Traced {
         let mut package = Locked::new(&installed.name, Some(installed.version.clone()));
-        let is_current = |receipt: &&Receipt| {
-            receipt.version == package.version
-                && contents(installed).is_none_or(|contents| Some(contents) == receipt.contents)
-        };
-        let receipt = self.packages.get(&installed.name).filter(is_current);
+        let receipt = self.current(installed);
         let Some(direct) = DirectUrl::of(installed) else {
             let beside = env.root.parent().unwrap_or(&env.root);
             let has_changed = receipt.is_some_and(|receipt| receipt.clone().describe(&mut package, beside));

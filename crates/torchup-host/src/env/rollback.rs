@@ -13,6 +13,7 @@ use torchup_core::{msg, text};
 
 use super::journal::Journal;
 use super::snapshot;
+use crate::conda::meta;
 use crate::owned::tree::{self, Scope};
 use crate::owned::{self, Installer, Inventory, OwnedPath, Record, Unpacked};
 use crate::places;
@@ -98,6 +99,7 @@ struct NewRecord {
 
 struct Comparison<'a> {
     journal: &'a Journal,
+    occasion: Occasion,
     before: Inventory,
     now: Inventory,
     new_records: HashMap<PathBuf, NewRecord>,
@@ -127,7 +129,7 @@ impl<'a> Comparison<'a> {
                     .insert(record.path.clone(), NewRecord { is_of_this_change, written: modified(&live) });
             }
         }
-        Ok(Self { journal, before, now, new_records })
+        Ok(Self { journal, occasion, before, now, new_records })
     }
 
     fn is_unfinished(&self) -> bool {
@@ -161,6 +163,18 @@ impl<'a> Comparison<'a> {
             && !snapshot::is_shared(&self.now.root)
     }
 
+    /// For the lists that belong to the env, and that people add to.
+    fn is_written_by_user(&self, file: &Path) -> bool {
+        if file == Path::new(meta::PINNED) {
+            let before = meta::users_pins(&self.before.root);
+            return meta::users_pins(&self.now.root).iter().any(|pin| !before.contains(pin));
+        }
+        // Only `setup.py develop` adds these, and we never run it.
+        let is_of_develop =
+            file.ends_with("easy-install.pth") || file.extension().is_some_and(|kind| kind == "egg-link");
+        is_of_develop && self.occasion == Occasion::AfterKill
+    }
+
     fn fate(&self, file: &Path, in_cache: &mut dyn FnMut(&Path) -> Option<OwnedPath>) -> Fate {
         let was_there = self.before.listing.files.contains(file);
         let was_owned = self.before.claim(file).is_some();
@@ -171,6 +185,9 @@ impl<'a> Comparison<'a> {
             && owned::editable_lines(&self.now.root, file) != owned::editable_lines(&self.before.root, file)
         {
             return Fate::SetAside;
+        }
+        if self.is_written_by_user(file) {
+            return if was_there { Fate::SetAside } else { Fate::Keep };
         }
         if self.now.is_skeleton(file) || records.is_empty() && owned::is_record(file) {
             return self.now.claim(file).map_or(Fate::Keep, Fate::Remove);
@@ -209,7 +226,11 @@ impl<'a> Comparison<'a> {
         };
         let mut has_linked = self.journal.scope.is_none() || self.now.records.iter().any(is_new_of_conda);
         let mut in_cache = |file: &Path| unpacked.claim(root, file).inspect(|_| has_linked = true);
-        let differs = |file: &&PathBuf| !tree::same_content(&saved.join(file), &root.join(file));
+        // A path that the snapshot does not list may lead through one of its links.
+        let differs = |file: &&PathBuf| {
+            !self.before.listing.files.contains(*file)
+                || !tree::same_content(&saved.join(file), &root.join(file))
+        };
         let mut fates: Vec<(&PathBuf, Fate)> = self
             .now
             .listing

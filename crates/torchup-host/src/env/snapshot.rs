@@ -5,17 +5,18 @@
 use std::io::Result;
 use std::path::{Path, PathBuf};
 
-use super::journal::change_folder;
+use super::journal::{Journal, change_folder};
 use super::{PROJECT_SIGNS, state_folder};
 use crate::owned::tree::{self, Listing, Scope};
-use crate::owned::{self, Inventory, OLD_ENV, OwnedPath, SET_ASIDE};
+use crate::owned::{self, Inventory, OLD_ENV, OwnedPath, Record, SET_ASIDE};
 use crate::places;
 
 pub(super) fn folder(root: &Path) -> PathBuf {
     change_folder(root).join("before")
 }
 
-pub(super) fn save(root: &Path, scope: &Scope) -> Result<()> {
+/// Returns what it has saved.
+pub(super) fn save(root: &Path, scope: &Scope) -> Result<Listing> {
     let (listing, saved) = (Listing::read(root, scope)?, folder(root));
     fs_err::create_dir_all(&saved)?;
     for path in &listing.folders {
@@ -27,7 +28,7 @@ pub(super) fn save(root: &Path, scope: &Scope) -> Result<()> {
             other => other?,
         }
     }
-    Ok(())
+    Ok(listing)
 }
 
 pub(super) fn inventory(root: &Path) -> Result<Inventory> {
@@ -49,20 +50,43 @@ fn copy_into(from: &Path, to: &Path, file: &Path) -> Result<()> {
     tree::duplicate(&from.join(file), &to.join(file))
 }
 
-/// Installers do not ask whose file they overwrite. Returns where the user's own went, if there were any.
-pub(super) fn rescue_overwritten(root: &Path, before: &Inventory, scope: &Scope) -> Result<Option<PathBuf>> {
+/// The files that a person has edited, of the packages that have since been replaced or removed.
+fn lost_edits<'a>(root: &Path, before: &'a Inventory) -> Vec<&'a PathBuf> {
+    let is_replaced =
+        |record: &&Record| !tree::is_one_file(&before.root.join(&record.path), &root.join(&record.path));
+    let edited = before.records.iter().filter(is_replaced).flat_map(|record| record.edited(&before.root));
+    let is_lost = |file: &&PathBuf| {
+        // Where packages share a file, it is the last one's.
+        before.records_of(file).len() == 1
+            && before.listing.files.contains(*file)
+            && !tree::same_content(&before.root.join(file), &root.join(file))
+    };
+    edited.filter(is_lost).collect()
+}
+
+/// Installers do not ask whose file they overwrite, or who has edited it. Returns where the user's own went,
+/// if there were any.
+pub(super) fn rescue_overwritten(
+    root: &Path,
+    before: &Inventory,
+    journal: &Journal,
+) -> Result<Option<PathBuf>> {
+    let aside = set_aside_folder(root);
+    // An env that was emptied is kept whole.
+    if !journal.emptied {
+        lost_edits(root, before).into_iter().try_for_each(|file| copy_into(&before.root, &aside, file))?;
+    }
     let is_lost = |file: &&PathBuf| {
         before.claim(file).is_none() && !tree::same_content(&before.root.join(file), &root.join(file))
     };
     let lost: Vec<&PathBuf> = before.listing.files.iter().filter(is_lost).collect();
-    if lost.is_empty() {
-        return Ok(None);
-    }
-    let (now, aside) = (Inventory::take(root, scope)?, set_aside_folder(root));
-    for file in lost {
-        let was_removed = !now.listing.files.contains(file) && owned::is_in_site_packages(file);
-        if was_removed || now.claim(file).is_some() {
-            copy_into(&before.root, &aside, file)?;
+    if !lost.is_empty() {
+        let now = Inventory::take(root, &journal.scope.clone().unwrap_or_default())?;
+        for file in lost {
+            let was_removed = !now.listing.files.contains(file) && owned::is_in_site_packages(file);
+            if was_removed || now.claim(file).is_some() {
+                copy_into(&before.root, &aside, file)?;
+            }
         }
     }
     Ok(aside.exists().then_some(aside))

@@ -10,6 +10,7 @@ use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 
 use super::journal::{self, Journal};
+use super::links::{self, FolderLink};
 use super::lock::EnvLock;
 pub use super::rollback::Rollback;
 use super::rollback::{self, Occasion};
@@ -57,6 +58,7 @@ impl Committed {
 pub struct Transaction<'a> {
     lock: &'a EnvLock,
     journal: Journal,
+    links: Vec<FolderLink>,
     is_open: bool,
 }
 
@@ -73,39 +75,48 @@ impl<'a> Transaction<'a> {
         // Another snapshot would take the place of the only good one.
         recover(lock)?;
         let scope = Scope::with_linked_folders(root);
-        let saved = snapshot::save(root, &scope).map_err(Problem::from);
+        let saved = snapshot::save(root, &scope).and_then(|listing| links::find(root, &listing));
         let journal = Journal { scope: Some(scope), ..Journal::default() };
-        if let Err(problem) = saved.and_then(|()| journal.write(root)) {
-            let _ = journal::close(root);
-            return Err(problem);
+        match saved.map_err(Problem::from).and_then(|links| journal.write(root).map(|()| links)) {
+            Ok(links) => Ok(Self { lock, journal, links, is_open: true }),
+            Err(problem) => {
+                let _ = journal::close(root);
+                Err(problem)
+            }
         }
-        Ok(Self { lock, journal, is_open: true })
     }
 
     /// Notes in the journal that an installer is at work, for as long as it has not succeeded.
     fn run_installer<T, E: From<Problem>>(
         &mut self,
         unfinished: fn(&mut Journal) -> &mut bool,
+        may_replace: &dyn Fn(&str) -> bool,
         work: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
         let had_failed = std::mem::replace(unfinished(&mut self.journal), true);
         self.journal.write(self.lock.root())?;
-        let done = work()?;
+        let root = self.lock.root();
+        let detached = links::detach(root, &self.links, may_replace).map_err(Problem::from)?;
+        let outcome = work();
+        links::put_back(root, &detached).map_err(Problem::from)?;
+        let done = outcome?;
         *unfinished(&mut self.journal) = had_failed;
         self.journal.write(self.lock.root())?;
         Ok(done)
     }
 
     /// `work` has uv install or remove packages. Name those that it installs, as far as they are known.
+    /// `may_replace` is false of each package that is sure to stay as it is.
     pub fn install_wheels<T, E: From<Problem>>(
         &mut self,
         uv: &Uv,
         packages: impl IntoIterator<Item = String>,
+        may_replace: impl Fn(&str) -> bool,
         work: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
         self.journal.packages.extend(packages);
         self.journal.uv_caches.extend(uv.cache_dir().ok().filter(|cache| is_storable(cache)));
-        self.run_installer(|journal| &mut journal.wheels_unfinished, work)
+        self.run_installer(|journal| &mut journal.wheels_unfinished, &may_replace, work)
     }
 
     /// `work` has conda install or remove packages.
@@ -118,7 +129,7 @@ impl<'a> Transaction<'a> {
         self.journal
             .conda_caches
             .extend(conda.likely_package_folders().into_iter().filter(|cache| is_storable(cache)));
-        self.run_installer(|journal| &mut journal.conda_unfinished, work)
+        self.run_installer(|journal| &mut journal.conda_unfinished, &|_| true, work)
     }
 
     /// `make` makes a venv in the folder that it is given, which need not be the env's own.
@@ -127,6 +138,14 @@ impl<'a> Transaction<'a> {
         make: impl FnOnce(&Path) -> Result<(), E>,
     ) -> Result<(), E> {
         new_venv::create(self.lock.root(), make)
+    }
+
+    /// Of the venv that `make` makes, it takes only the files that this one has lost.
+    pub fn restore_venv<E: From<Problem>>(
+        &mut self,
+        make: impl FnOnce(&Path) -> Result<(), E>,
+    ) -> Result<(), E> {
+        new_venv::restore(self.lock.root(), make)
     }
 
     /// Makes room for a new env, and leaves the user's files where they are. The commit then keeps the old env.
@@ -140,8 +159,8 @@ impl<'a> Transaction<'a> {
     /// If it fails, the change is rolled back.
     pub fn commit(mut self) -> Result<Committed> {
         let root = self.lock.root();
-        let (before, scope) = (snapshot::inventory(root)?, self.journal.scope.clone().unwrap_or_default());
-        let set_aside = snapshot::rescue_overwritten(root, &before, &scope)?;
+        let before = snapshot::inventory(root)?;
+        let set_aside = snapshot::rescue_overwritten(root, &before, &self.journal)?;
         let old_env = self.journal.emptied.then(|| snapshot::keep_old_env(root, &before)).transpose()?;
         journal::close(root)?;
         self.is_open = false;

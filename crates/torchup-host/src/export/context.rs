@@ -37,10 +37,16 @@ impl Context<'_> {
     /// The envs and bundles in the project's folder.
     fn bulk(&self) -> Vec<String> {
         let is_bulk = |path: &PathBuf| env::at(path).is_some() || bundle::looks_like_one(path);
-        let all =
-            places::entries(self.folder).into_iter().filter(is_bulk).chain(self.env_root.map(PathBuf::from));
+        let mut all: Vec<PathBuf> = places::entries(self.folder).into_iter().filter(is_bulk).collect();
+        all.extend(self.env_root.map(PathBuf::from));
+        // The project's folder is an env too. Its records hold URLs with their tokens.
+        if let Some(own) = env::at(self.folder) {
+            let parts = [env::STATE_FOLDER, "conda-meta", "pyvenv.cfg"].map(|name| own.root.join(name));
+            all.extend(parts.into_iter().chain(own.site_packages).filter(|path| path.exists()));
+        }
         let inside = all
-            .map(|path| portable_path(&path, self.folder))
+            .iter()
+            .map(|path| portable_path(path, self.folder))
             .filter(|path| path != "." && Path::new(path).is_relative());
         inside.collect::<BTreeSet<_>>().into_iter().collect()
     }

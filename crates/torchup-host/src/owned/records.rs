@@ -1,12 +1,17 @@
 //! The lists that installers keep of the files they wrote.
 
+use std::io::{BufRead, BufReader};
 use std::path::{Component, Path, PathBuf};
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use sha2::{Digest, Sha256};
 use torchup_core::requirement::normalize;
 use torchup_core::text;
 
+use super::skeleton;
 use crate::conda::meta;
-use crate::places;
+use crate::{places, store};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Installer {
@@ -56,10 +61,43 @@ fn path_in_line(line: &str) -> Option<String> {
     Some(line.rsplitn(3, ',').nth(2)?.trim_matches('"').replace("\"\"", "\""))
 }
 
+fn digest(path: &Path) -> std::io::Result<Vec<u8>> {
+    let (mut reader, mut hasher) = (BufReader::new(std::fs::File::open(path)?), Sha256::new());
+    loop {
+        let bytes = reader.fill_buf()?;
+        let length = bytes.len();
+        if length == 0 {
+            return Ok(hasher.finalize().to_vec());
+        }
+        hasher.update(bytes);
+        reader.consume(length);
+    }
+}
+
 impl Record {
     /// The file that a line of a wheel's RECORD is about.
     pub fn file_in_line(&self, root: &Path, line: &str) -> Option<PathBuf> {
         resolve(root, self.path.ancestors().nth(2)?, path_in_line(line)?.as_ref())
+    }
+
+    /// Its files that were written after it, but for those that still have the hash that it lists.
+    pub fn edited(&self, root: &Path) -> Vec<&PathBuf> {
+        let modified =
+            |file: &Path| root.join(file).symlink_metadata().and_then(|found| found.modified()).ok();
+        let written = modified(&self.path);
+        let is_later = |file: &&PathBuf| {
+            modified(file) > written && !skeleton::is_record(file) && !skeleton::is_bytecode(file)
+        };
+        let mut later: Vec<&PathBuf> = self.files.iter().filter(is_later).collect();
+        if !later.is_empty() {
+            let listed = text::decode(&std::fs::read(root.join(&self.path)).unwrap_or_default());
+            let is_listed = |hash: &[u8]| match self.installer {
+                Installer::Wheel(_) => listed.contains(&URL_SAFE_NO_PAD.encode(hash)),
+                Installer::Conda => listed.contains(&store::hex(hash)),
+            };
+            later.retain(|file| !digest(&root.join(file)).is_ok_and(|hash| is_listed(&hash)));
+        }
+        later
     }
 }
 

@@ -73,6 +73,8 @@ pub fn key(relative: &Path) -> String {
 #[derive(Debug, Default)]
 pub struct Listing {
     pub files: BTreeSet<PathBuf>,
+    /// Those of the files that are links.
+    pub links: Vec<PathBuf>,
     /// A folder comes before those in it.
     pub folders: BTreeSet<PathBuf>,
 }
@@ -95,6 +97,9 @@ impl Listing {
                     listing.folders.insert(path.clone());
                     todo.push(path);
                 } else if kind.is_file() || kind.is_symlink() {
+                    if kind.is_symlink() {
+                        listing.links.push(path.clone());
+                    }
                     listing.files.insert(path);
                 }
             }

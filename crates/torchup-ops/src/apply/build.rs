@@ -7,12 +7,14 @@ use std::process::Command;
 use schemars::JsonSchema;
 use serde::Serialize;
 use torchup_core::catalog::Catalog;
+use torchup_core::catalog::FAMILY;
 use torchup_core::changes::Reason;
 use torchup_core::env::Env;
 use torchup_core::lock::{Locked, Source};
 use torchup_core::message::Message;
 use torchup_core::plan::{self, TorchAbi};
 use torchup_core::problem::{Problem, Result};
+use torchup_core::project::neighbours::is_cuda_runtime;
 use torchup_core::project::phases::{BuildNeeds, DeferredBuild, Presence};
 use torchup_core::requirement::Requirement;
 use torchup_core::resolve::search::Reach;
@@ -136,7 +138,9 @@ impl Applier<'_, '_> {
     ) -> Result<Vec<Locked>, ResolveError> {
         let uv = self.sources.uv()?;
         let names = query.requirements.last().and_then(|line| line.name()).map(str::to_owned);
-        let mut installed = self.change.transaction()?.install_wheels(uv, names, || {
+        // The constraints hold torch and its libraries still.
+        let may_replace = |name: &str| !FAMILY.contains(&name) && !is_cuda_runtime(name);
+        let mut installed = self.change.transaction()?.install_wheels(uv, names, may_replace, || {
             restore_records(env, |name| query.reinstall.contains(name))?;
             uv.install(&env.interpreter, query, &mut |line| progress.update(line))
         })?;

@@ -113,6 +113,11 @@ impl Applier<'_, '_> {
         let progress = self.context.progress(msg!("progress-install", count = specs.len()));
         self.change.packages_changed = true;
         let reinstall = || conda.reinstall(root, specs, &solve, &mut |line| progress.update(line));
-        self.change.transaction()?.run_conda(&conda, reinstall).map_err(with_mirror_hint)
+        // The cache's copy may have lost files too. conda fails on that once, and then unpacks it again.
+        let twice = || {
+            reinstall()
+                .or_else(|problem| if problem.exit == Exit::Failed { reinstall() } else { Err(problem) })
+        };
+        self.change.transaction()?.run_conda(&conda, twice).map_err(with_mirror_hint)
     }
 }

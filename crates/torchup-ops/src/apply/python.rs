@@ -1,7 +1,7 @@
 //! Finding a Python, and making a venv of it.
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use torchup_core::conda::request::CondaRequest;
 use torchup_core::msg;
@@ -72,22 +72,22 @@ impl Applier<'_, '_> {
         Ok(found.map_or_else(|| version().into(), Into::into))
     }
 
-    fn write_venv(&mut self, base: &OsStr) -> Result<()> {
+    fn write_venv(&mut self, base: &OsStr, is_new: bool) -> Result<()> {
         let (uv, python) = (self.sources.uv()?, self.lock.python);
         let transaction = self.change.transaction()?;
         let progress = self.context.progress(msg!("progress-venv", python = python));
-        let made =
-            transaction.create_venv(|folder| uv.make_venv(folder, base, &mut |line| progress.update(line)));
-        made.map_err(|problem| problem.or_hint(msg!("python-get-hint", python = python)))
+        let make = |folder: &Path| uv.make_venv(folder, base, &mut |line| progress.update(line));
+        let outcome = if is_new { transaction.create_venv(make) } else { transaction.restore_venv(make) };
+        outcome.map_err(|problem| problem.or_hint(msg!("python-get-hint", python = python)))
     }
 
     pub(super) fn make_venv(&mut self) -> Result<()> {
-        self.write_venv(&self.base_python()?)
+        self.write_venv(&self.base_python()?, true)
     }
 
     pub(super) fn restore_scripts(&mut self) -> Result<()> {
         let env = self.env()?;
-        self.write_venv(places::real(&env.interpreter).as_os_str())?;
+        self.write_venv(places::real(&env.interpreter).as_os_str(), false)?;
         // The new scripts lack our hooks.
         activation::set(&env, [])
     }

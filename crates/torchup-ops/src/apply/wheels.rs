@@ -45,8 +45,9 @@ impl Applier<'_, '_> {
         let (context, lock, uv, env) = (self.context, self.lock, self.sources.uv()?, self.env()?);
         self.change.packages_changed = true;
         let names = packages.iter().map(|package| package.name.clone());
-        let receipts = self.change.transaction()?.install_wheels(uv, names, || {
-            restore_records(&env, |name| packages.iter().any(|package| package.name == name))?;
+        let is_replaced = |name: &str| packages.iter().any(|package| package.name == name);
+        let receipts = self.change.transaction()?.install_wheels(uv, names, is_replaced, || {
+            restore_records(&env, is_replaced)?;
             // Wheels on this machine are hashed while they are unpacked.
             std::thread::scope(|scope| {
                 let hashing = scope.spawn(|| Receipt::of_all(packages));
@@ -59,8 +60,9 @@ impl Applier<'_, '_> {
     pub(super) fn remove(&mut self, names: &[String]) -> Result<()> {
         let (uv, env) = (self.sources.uv()?, self.env()?);
         self.change.packages_changed = true;
-        self.change.transaction()?.install_wheels(uv, [], || {
-            restore_records(&env, |name| names.iter().any(|removed| removed == name))?;
+        let is_removed = |name: &str| names.iter().any(|removed| removed == name);
+        self.change.transaction()?.install_wheels(uv, [], is_removed, || {
+            restore_records(&env, is_removed)?;
             uv.uninstall(&env.interpreter, names)
         })
     }

@@ -21,7 +21,7 @@ impl SetupRequest {
     fn of_project(&self) -> Vec<String> {
         let project = &self.project;
         let build_files = project.trees.iter().filter_map(|tree| match &tree.value.place {
-            Place::Path(path) => local_source::of_tree(path, Watch::Metadata),
+            Place::Path(path) => local_source::of_tree(path, &Watch::Metadata),
             Place::Url(_) => None,
         });
         let specs = project.conda.iter().flat_map(|file| &file.specs).map(|spec| &spec.value);

@@ -40,6 +40,7 @@ env-moved-unrepaired-hint = remove it with `torchup env remove --force`, and run
 env-other-python = { $path } has { $has }, and the project needs Python { $wanted }
 env-waiting = Waiting for another torchup that is changing { $path }
 env-recovered = an earlier run was cut short; { $path } is back as it was before that run
+env-linked-library-hint = uv cannot install scripts while { $path } is a link. Put the folder back in its place, and link the whole env to the other disk instead
 env-set-aside = files that were in the way, and may be yours, were moved to { $path }
 env-restored = the env is back as it was before this run
 env-undone = this run's change to the env was undone

@@ -34,6 +34,7 @@ env-moved-unrepaired-hint = 请用 `torchup env remove --force` 删除它，再�
 env-other-python = { $path } 使用的是 { $has }，而项目需要 Python { $wanted }
 env-waiting = 另一个 torchup 正在修改 { $path }，等待其完成
 env-recovered = 上一次运行被中途打断；{ $path } 已恢复到那次运行之前的状态
+env-linked-library-hint = { $path } 是链接时，uv 无法安装脚本。请把该文件夹移回原处，改为把整个环境链接到另一块磁盘
 env-set-aside = 有些文件与环境冲突且可能属于你，已移到 { $path }
 env-restored = 环境已恢复到本次运行之前的状态
 env-undone = 本次运行对环境的修改已撤销

@@ -165,7 +165,10 @@ fn a_changed_setup_py_or_source_tree_is_installed_again() {
     sandbox.setup(&[]).run().exits(0);
     assert_nothing_to_do(&sandbox);
 
-    sandbox.write("lib/setup.py", "needs = 'alpha'.split()");
+    sandbox.write("lib/setup.py", "needs = open('deps/base.txt').read().split()");
+    sandbox.write("lib/deps/base.txt", "");
+    assert_eq!(sandbox.setup(&["--json"]).run().exits(0).json()["changed"], true);
+    sandbox.write("lib/deps/base.txt", "alpha");
     sandbox.setup(&[]).run().exits(0);
     python(&sandbox, "import alpha");
     sandbox.write("lib/mine.py", "VALUE = 22");
@@ -182,5 +185,23 @@ fn a_moved_or_copied_project_is_repaired_where_it_is() {
     setup().says("moved or copied");
     shell(&sandbox, r#"cd ../copy; . .venv/bin/activate; test "$VIRTUAL_ENV" -ef .venv"#);
     setup().says("Nothing to do");
+    assert_nothing_to_do(&sandbox);
+}
+
+#[test]
+fn a_local_wheel_is_watched_whoever_installed_it_and_only_while_it_is_asked_for() {
+    let sandbox = with_project();
+    write_alpha(&sandbox, "project", 1);
+    sandbox.make_foreign_env(&[sandbox.path("project/alpha-1.0-py3-none-any.whl")]);
+    sandbox.write("requirements.txt", "torch\n./alpha-1.0-py3-none-any.whl\n");
+    let setup = || sandbox.setup(&["--yes"]).run().exits(0);
+    setup();
+    write_alpha(&sandbox, "project", 22);
+    setup();
+    assert_eq!(python(&sandbox, "import alpha; print(alpha.VALUE)"), "22\n");
+
+    sandbox.write("requirements.txt", "torch\n");
+    write_alpha(&sandbox, "project", 333);
+    setup();
     assert_nothing_to_do(&sandbox);
 }

@@ -95,3 +95,48 @@ fn a_bundles_draft_takes_only_its_own_files_with_it() {
     assert_eq!(shell(&sandbox, "ls -A kit.partial"), "notes.txt\n");
     assert_eq!(sandbox.project_files(), [".venv", "kit.partial", "kit.tar", "requirements.txt"]);
 }
+
+fn with_alpha() -> Sandbox {
+    let sandbox = with_project();
+    for version in ["1.0", "2.0"] {
+        let alpha =
+            wheels::Wheel::new("alpha", version).file("alpha/__init__.py", "").file("alpha/more.py", "");
+        alpha.write(&sandbox.path("wheels"));
+    }
+    sandbox.write("requirements.txt", "torch\nalpha==1.0\n");
+    sandbox.setup(&[]).run().exits(0);
+    shell(&sandbox, "ln -s .venv/lib/*/site-packages site");
+    sandbox
+}
+
+#[test]
+fn no_installer_works_through_a_link_to_a_checkout() {
+    let sandbox = with_alpha();
+    sandbox.write("fork/__init__.py", "MINE = 1");
+    sandbox.write("fork/more.py", "");
+    shell(&sandbox, r#"rm -r site/alpha; ln -s "$PWD/fork" site/alpha; ln -s "$PWD/fork" site/other"#);
+    let assert_fork_is_whole =
+        || assert_eq!(shell(&sandbox, "cat fork/__init__.py fork/more.py"), "MINE = 1");
+
+    sandbox.write("requirements.txt", "torch\nalpha==2.0\n");
+    sandbox.setup(&[]).env("STAND_IN_FAULT", "wrong").run().exits(1).says("back as it was");
+    assert_fork_is_whole();
+    shell(&sandbox, "test site/alpha -ef fork; test site/other -ef fork");
+
+    sandbox.setup(&[]).run().exits(0).says("set-aside-1");
+    assert_fork_is_whole();
+    shell(
+        &sandbox,
+        "test ! -L site/alpha; test site/other -ef fork; test -L .venv/.torchup/set-aside-1/lib/*/*/alpha",
+    );
+}
+
+#[test]
+fn mending_keeps_what_was_edited() {
+    let sandbox = with_alpha();
+    shell(&sandbox, "sleep 0.1; rm site/alpha/*.py .venv/bin/activate; echo MINE = 1 > site/alpha/more.py");
+    shell(&sandbox, "echo '# mine' >> .venv/pyvenv.cfg");
+    sandbox.setup(&[]).run().exits(0).says("set-aside-1");
+    assert_eq!(shell(&sandbox, "find .venv/.torchup/set-aside-1 -type f -exec cat {} +"), "MINE = 1\n");
+    shell(&sandbox, "grep mine .venv/pyvenv.cfg; test -f site/alpha/__init__.py; test -f .venv/bin/activate");
+}

@@ -41,6 +41,13 @@ pub fn lookup(id: &str) -> Option<String> {
     Some(Message::keyed(id.to_owned()).to_string()).filter(|text| text != id)
 }
 
+/// The catalog's text for an enum's value: `prefix`, a dash, and its name in the JSON.
+pub fn title(prefix: &str, value: impl serde::Serialize) -> String {
+    let value = serde_json::to_value(value).unwrap_or_default();
+    let name = value.as_str().unwrap_or_default();
+    lookup(&format!("{prefix}-{name}")).unwrap_or_else(|| name.to_owned())
+}
+
 impl fmt::Display for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(render) = RENDERER.get() {

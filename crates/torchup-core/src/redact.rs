@@ -3,6 +3,8 @@
 use regex::{Captures, Regex};
 use serde_json::Value;
 
+use crate::machine::{Gpu, Reading};
+
 const USER: &str = "<user>";
 const HOST: &str = "<host>";
 const HOME: &str = "/home/<user>";
@@ -81,6 +83,31 @@ impl Redactor {
     }
 }
 
+/// Who else is on the cards, and what they run, is not this user's to share.
+pub fn forget_process_owners(gpus: &mut [Gpu]) {
+    for gpu in gpus {
+        let of_slices = gpu.mig.iter_mut().flatten().map(|slice| &mut slice.processes);
+        for processes in of_slices.chain([&mut gpu.processes]) {
+            let Reading::Value(processes) = processes else { continue };
+            for process in processes {
+                (process.user, process.command) = (None, Vec::new());
+            }
+        }
+    }
+}
+
+/// nvidia-smi's output, which lists the same processes by name.
+pub fn without_process_names(output: &str) -> String {
+    let (mut kept, mut in_processes) = (Vec::new(), false);
+    for line in output.lines() {
+        in_processes = line.contains("Processes") || in_processes && !line.starts_with("GPU ");
+        if !in_processes {
+            kept.push(line);
+        }
+    }
+    kept.join("\n")
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -102,6 +129,13 @@ mod tests {
         for (text, expected) in cases {
             assert_eq!(redactor.text(text), expected);
         }
+    }
+
+    #[test]
+    fn each_cards_processes_go_and_the_next_card_stays() {
+        let output =
+            "GPU 0\n  Fan: 30\n  Processes\n    Name: train.py\nGPU 1\n  Processes\n    Name: serve.py";
+        assert_eq!(without_process_names(output), "GPU 0\n  Fan: 30\nGPU 1");
     }
 
     #[test]

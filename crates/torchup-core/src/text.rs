@@ -138,6 +138,12 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+/// Three significant digits, or all of the whole ones.
+pub fn number(value: f64) -> String {
+    let decimals = [100.0, 10.0, 1.0].iter().filter(|limit| value < **limit).count();
+    format!("{value:.decimals$}")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -70,7 +70,7 @@ fn of_conda(storage: &Storage) -> Result<Vec<Cache>> {
     Ok(folders.into_iter().map(|folder| Cache { owner: Owner::Conda(conda.clone()), folder }).collect())
 }
 
-/// The lasting caches, whether or not `no-cache` is set.
+/// The persistent caches, whether or not `no-cache` is set.
 pub fn all(storage: &Storage) -> Result<Vec<Cache>> {
     let storage = Storage { no_cache: false, ..storage.clone() };
     Ok(of_uv(&storage)?.into_iter().chain(of_conda(&storage)?).collect())

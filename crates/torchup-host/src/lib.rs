@@ -11,6 +11,7 @@ pub mod disk;
 pub mod download;
 pub mod driver;
 pub mod env;
+pub mod error_text;
 pub mod export;
 pub mod inspect;
 pub mod job;

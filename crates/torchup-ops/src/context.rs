@@ -4,20 +4,23 @@ use std::path::Path;
 use std::sync::Arc;
 
 use torchup_core::check::Diagnosis;
+use torchup_core::check::snapshot::Snapshot;
 use torchup_core::cluster::Node;
 use torchup_core::machine::Machine;
 use torchup_core::message::Message;
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
-use torchup_core::proof::Proof;
+use torchup_core::proof::{Check, Proof};
 use torchup_core::select::{Choice, Rejection};
 use torchup_core::source_url::UrlVariables;
+use torchup_core::toolkit::Toolkit;
 use torchup_host::storage::{Storage, StorageOptions};
 
 use crate::cluster::NodeReport;
 use crate::imports::Imports;
 use crate::prove::Verification;
 use crate::request::SetupRequest;
+use crate::run::JobNews;
 
 /// A part of a command's result, as soon as it is known.
 pub enum Event<'a> {
@@ -55,6 +58,21 @@ pub enum Event<'a> {
     /// The codes of the findings that are gone.
     Mended(&'a [&'static str]),
     Diagnosis(&'a Diagnosis),
+    /// What the doctor is about to diagnose.
+    Examined(&'a Snapshot),
+    NodeExamined(&'a Node),
+    /// The one that is about to be checked.
+    Toolkit(&'a Toolkit),
+    ToolkitStep(&'a Check),
+    /// Under Slurm, with the node that the job runs on.
+    Job {
+        node: Option<&'a str>,
+        news: JobNews<'a>,
+    },
+    /// More on the note before it.
+    Detail(&'a Message),
+    /// A note for those who asked for all.
+    Verbose(&'a Message),
 }
 
 /// A long step. It ends when it is dropped.

@@ -4,24 +4,36 @@
 #![forbid(unsafe_code)]
 
 mod apply;
+pub mod bench;
+pub mod cache;
+pub mod cards;
 pub mod cards_here;
 mod change;
 pub mod choose;
 pub mod cluster;
+pub mod config;
 mod context;
+pub mod doctor;
+pub mod envs;
 pub mod examine;
+pub mod explain;
 pub mod export;
 pub mod fix;
+pub mod gpus;
 pub mod imports;
 mod install;
 pub mod options;
 pub mod placement;
 pub mod plan;
 pub mod prove;
+pub mod report;
 pub mod request;
+pub mod run;
 pub mod setup;
+pub mod skill;
 pub mod sources;
 pub mod toolkit;
+pub mod tune;
 pub mod verify;
 
 pub use apply::Missing;

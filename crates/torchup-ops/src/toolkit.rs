@@ -1,4 +1,8 @@
-//! `toolkit install`: nvcc and its tools for an env's torch.
+//! `toolkit`: nvcc and its tools for an env's torch.
+
+pub mod check;
+pub mod list;
+pub mod system;
 
 use std::path::{Path, PathBuf};
 
@@ -27,6 +31,13 @@ pub struct Report {
     env: PathBuf,
     from: Supplier,
     pub toolkit: Toolkit,
+}
+
+/// A toolkit is of use without Python too, so only an env that was named must exist.
+fn env_if_any(name: Option<&Path>) -> Result<Option<Env>> {
+    env::for_reading(name, Path::new("."))
+        .map(Some)
+        .or_else(|problem| name.map_or(Ok(None), |_| Err(problem)))
 }
 
 pub fn compiler_hint() -> Message {

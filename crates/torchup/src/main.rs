@@ -1,21 +1,18 @@
 //! torchup: gets PyTorch running on a GPU, and proves it.
 
 mod args;
-mod cards;
-mod command_log;
 mod commands;
 #[cfg(test)]
 mod manual;
-mod measure;
 mod messages;
 mod render;
-mod sharing;
-mod watch;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use torchup_host::driver::child;
+
+use crate::render::Console;
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
@@ -31,8 +28,13 @@ fn main() -> ExitCode {
     if let Some(worked) = torchup_host::slurm::step::serve_hidden(&arguments) {
         return ExitCode::from(u8::from(!worked));
     }
-    let exit = args::parse(&arguments)
-        .map_or_else(|exit| exit, |cli| cli.run().unwrap_or_else(|problem| render::fail(&problem)));
+    let (console_options, parsed) = args::parse(&arguments);
+    let console = Console::new(console_options);
+    let outcome = match parsed {
+        Ok(cli) => cli.run(&console),
+        Err(error) => args::answer(&error, &console),
+    };
+    let exit = outcome.unwrap_or_else(|problem| console.fail(&problem));
     torchup_host::process::start_no_more();
-    ExitCode::from(render::last_word(exit).code())
+    ExitCode::from(console.last_word(exit).code())
 }

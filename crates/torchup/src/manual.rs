@@ -7,11 +7,15 @@ use std::path::Path;
 use clap::{Arg, Command, CommandFactory};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
+use torchup_core::explain::Explanation;
 use torchup_core::text;
+use torchup_ops::{
+    bench, cache, cards, config, doctor, envs, export, gpus, plan, prove, report, run, setup, toolkit, tune,
+};
 
 use crate::args::Cli;
 use crate::args::help;
-use crate::commands::*;
+use crate::commands::{completions, skill};
 use crate::render::Envelope;
 
 fn schema<T: JsonSchema>() -> String {
@@ -29,22 +33,22 @@ fn schemas() -> Vec<(&'static str, String)> {
         ("cache", schema::<cache::Report>()),
         ("config", schema::<config::Report>()),
         ("doctor", schema::<doctor::Report>()),
-        ("env", schema::<env::Report>()),
-        ("explain", schema::<explain::Report>()),
-        ("export", schema::<export::Report>()),
+        ("env", schema::<envs::Report>()),
+        ("explain", schema::<Explanation>()),
+        ("export", schema::<export::write::Report>()),
         ("gpus", schema::<gpus::Report>()),
-        ("pick", schema::<pick::Report>()),
+        ("pick", schema::<cards::Picked>()),
         ("plan", schema::<plan::Report>()),
         ("report", schema::<report::Report>()),
         ("run", schema::<run::Report>()),
         ("setup", schema::<setup::Report>()),
         ("skill", schema::<skill::Report>()),
         ("toolkit-check", schema::<toolkit::check::Report>()),
-        ("toolkit-install", schema::<toolkit::install::Report>()),
+        ("toolkit-install", schema::<toolkit::Report>()),
         ("toolkit-list", schema::<toolkit::list::Report>()),
         ("toolkit-system", schema::<toolkit::system::Report>()),
         ("tune", schema::<tune::Report>()),
-        ("verify", schema::<verify::Report>()),
+        ("verify", schema::<prove::Verification>()),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! What an env holds, as seen from outside.
 
+mod fit;
 mod state;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use fit::{Fit, Torch};
 pub use state::{CondaState, EnvState, Owner};
 
 use crate::python::PythonVersion;

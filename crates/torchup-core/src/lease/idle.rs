@@ -90,11 +90,12 @@ impl<'a> Occupancy<'a> {
         };
         let (display, compute): (Vec<_>, Vec<_>) = processes.value().into_iter().flatten().partition(draws);
         let has_display = !display.is_empty() || scene.desktop_is_hidden;
-        let on_screen: Option<u64> = display.iter().map(|process| process.memory).sum();
-        let allowance = |memory| {
-            little_memory(memory) + on_screen.filter(|_| !scene.desktop_is_hidden).unwrap_or(2 * GIB)
-        };
-        let (memory, load) = (reading.get(), gpu.load.get().filter(|_| device.slice.is_none()).unwrap_or(0));
+        let on_screen: Option<u64> =
+            if scene.desktop_is_hidden { None } else { display.iter().map(|process| process.memory).sum() };
+        let allowance = |memory| little_memory(memory) + on_screen.unwrap_or(2 * GIB);
+        let memory = reading.get();
+        // The load is the whole card's, and says nothing of one slice.
+        let load = if device.slice.is_none() { gpu.load.get().unwrap_or(0) } else { 0 };
         let occupant = match memory {
             _ if !compute.is_empty() => Some(describe(&compute, memory)),
             Some(memory) if memory.used > allowance(memory) => {

@@ -64,7 +64,9 @@ pub fn eligible(gpus: &[Gpu], visibility: &Visibility, named: &[String]) -> Resu
             let slice_fits = || device.uuid(gpus).is_some_and(|uuid| uuid.starts_with(name.trim()));
             gpus[device.gpu].index == index && (!name.trim().starts_with("MIG-") || slice_fits())
         };
-        if let Some(value) = value.as_ref().filter(|_| !visible.iter().any(|device| is_it(&device))) {
+        if let Some(value) = &value
+            && !visible.iter().any(|device| is_it(&device))
+        {
             return Err(Problem::bad_input(msg!("visible-excludes-device", value = value)));
         }
         let fresh: Vec<Device> =
@@ -90,8 +92,10 @@ struct Candidate<'a> {
 fn never_fits(gpus: &[Gpu], request: &Request, candidate: &Candidate) -> Option<Message> {
     let card = gpus[candidate.device.gpu].capability.get();
     // A card that the user names is taken at their word: the job may not be torch.
-    let build = request.build.as_ref().filter(|_| request.named.is_empty());
-    if let Some((build, card)) = build.zip(card).filter(|(build, card)| !build.has_kernels(*card)) {
+    if request.named.is_empty()
+        && let Some((build, card)) = request.build.as_ref().zip(card)
+        && !build.has_kernels(card)
+    {
         return Some(msg!(
             "held-no-kernels",
             torch = format!("{}+{}", build.torch, build.variant),

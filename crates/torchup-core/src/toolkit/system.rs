@@ -168,8 +168,35 @@ impl Machine {
     /// The driver branch to install.
     pub fn best_branch(&self) -> u32 {
         let first = self.first_branch().max(if self.wsl { 0 } else { self.distro.first_branch() });
-        let lasting = LONG_TERM.into_iter().find(|&branch| branch >= first).unwrap_or(first);
-        lasting.max(self.branch.unwrap_or(0)).min(self.last_branch().unwrap_or(u32::MAX))
+        let long_term = LONG_TERM.into_iter().find(|&branch| branch >= first).unwrap_or(first);
+        long_term.max(self.branch.unwrap_or(0)).min(self.last_branch().unwrap_or(u32::MAX))
+    }
+
+    /// What the user should know before taking the steps.
+    pub fn warnings(&self) -> Vec<Message> {
+        let mut warnings = Vec::new();
+        if !self.cards_agree() {
+            warnings.push(msg!("system-cards-disagree"));
+        }
+        let cuda = self.best_cuda();
+        if self.cuda_is_too_new() {
+            warnings.push(msg!("system-cuda-too-new", cuda = cuda));
+        }
+        if let Some(first) = self.first_cuda().filter(|&first| first > cuda) {
+            warnings.push(msg!("system-cuda-too-old", cuda = cuda, first = first));
+        }
+        if let Some(wanted) = self.cuda.filter(|&wanted| wanted != cuda) {
+            warnings.push(msg!(
+                "system-cuda-moved",
+                wanted = wanted,
+                cuda = cuda,
+                distro = self.distro.name()
+            ));
+        }
+        if Catalog::embedded().driver_row(cuda).is_none() {
+            warnings.push(msg!("system-cuda-unknown", cuda = cuda));
+        }
+        warnings
     }
 
     /// Whether one driver can serve all the cards.

@@ -1,5 +1,6 @@
 //! Which settings `tune` tries, and which of them paid.
 
+mod results;
 mod snippet;
 #[cfg(test)]
 mod tests;
@@ -7,6 +8,9 @@ mod tests;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use results::{
+    Outcome, Results, Tuned, fail_together, paid_alone, pay_together, setting_note, setting_title,
+};
 pub use snippet::{opening, snippet};
 
 use crate::bench::timing;

@@ -41,6 +41,40 @@ fn memory_pays_only_where_it_is_the_point_and_costs_no_time() {
 }
 
 #[test]
+fn a_setting_that_failed_anywhere_is_dropped_and_the_snippet_is_judged_by_itself() {
+    let step = |trial: &Trial| match (trial.workload, trial.setting) {
+        (Workload::Transformer, Some(Compile)) => Err("no compiler".to_owned()),
+        (_, Some(Compile | Tf32)) => Ok(timing(0.5, 0.0)),
+        _ => Ok(timing(1.0, 0.0)),
+    };
+    let mut results = Results::new(rig("2.5", 86));
+    let run = |results: &mut Results, trials: Vec<Trial>| {
+        let steps = trials.iter().map(step).collect();
+        results.record(trials, steps);
+    };
+    assert!(results.accept_defaults(".venv".as_ref()).is_err());
+    let defaults = results.trials_of_defaults();
+    run(&mut results, defaults);
+    results.accept_defaults(".venv".as_ref()).unwrap();
+    for round in ROUNDS {
+        let trials = results.trials_of_round(round);
+        run(&mut results, trials);
+    }
+    let mut workloads = WORKLOADS.map(|workload| results.tuned(workload));
+    assert_eq!(paid_alone(&workloads), [Tf32]);
+
+    let count = results.trials_of_snippet(&workloads, "").len();
+    for (step, fails, pays) in [
+        (Ok(timing(0.5, 0.0)), false, true),
+        (Ok(timing(1.0, 0.0)), false, false),
+        (Err(String::new()), true, false),
+    ] {
+        results.judge_snippet(&mut workloads, &vec![step; count]);
+        assert_eq!((fail_together(&workloads), pay_together(&workloads)), (fails, pays));
+    }
+}
+
+#[test]
 fn only_sound_settings_that_paid_are_kept() {
     let gain = |seconds, error| Gain::of(&Timing { error, ..timing(seconds, 0.0) }, &[&timing(1.0, 0.0)]);
     let (fast, same, wrong) = (gain(0.5, 0.0), gain(1.0, 0.0), gain(0.5, 1.0));

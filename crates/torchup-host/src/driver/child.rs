@@ -25,7 +25,7 @@ pub enum Task {
     Links,
     DetailsByNvml,
     DetailsByCuda,
-    Bench(super::bench::Order),
+    Bench(super::bench::BenchTask),
     Feed(super::feed::Plan),
     /// With `all`, `CUDA_VISIBLE_DEVICES` is set aside.
     ListByCuda {
@@ -76,8 +76,8 @@ impl Child {
             if matches!(task, Task::ListByCuda { all: true } | Task::DetailsByCuda) {
                 command.env_remove("CUDA_VISIBLE_DEVICES").env("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
             }
-            if let Task::Bench(order) = task {
-                command.env("CUDA_VISIBLE_DEVICES", order.visible());
+            if let Task::Bench(bench) = task {
+                command.env("CUDA_VISIBLE_DEVICES", bench.visible());
             }
             run(&mut command)
         };
@@ -123,7 +123,7 @@ pub fn serve(task: &str) {
         Task::Links => super::links::serve(),
         Task::DetailsByNvml => super::details::by_nvml(),
         Task::DetailsByCuda => super::details::by_cuda(),
-        Task::Bench(order) => super::bench::serve(&order),
+        Task::Bench(bench) => super::bench::serve(&bench),
         Task::ExamineCuda => super::examine::serve(),
         Task::TryAccess => {
             crate::survey::try_access();

@@ -86,8 +86,10 @@ pub fn first_listed(machine: &Machine, cards: &[Device], cuda: &CudaProbe) -> Op
         // CUDA names a slice by its card, so with several we could not tell which one we are on.
         let slices = gpu.mig.as_ref().map_or(0, Vec::len);
         let usable_slices = cards.iter().filter(|other| other.gpu == device.gpu).count();
-        let listed =
-            cuda.gpus.iter().find(|listed| listed.uuid == gpu.uuid).filter(|_| usable_slices >= slices)?;
+        if usable_slices < slices {
+            return None;
+        }
+        let listed = cuda.gpus.iter().find(|listed| listed.uuid == gpu.uuid)?;
         Some((listed.index, gpu.index))
     })
 }

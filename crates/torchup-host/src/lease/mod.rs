@@ -40,13 +40,20 @@ pub enum Wait {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Order {
+pub struct AcquireOptions {
     pub request: Request,
     pub wait: Wait,
     /// Without it the cards are only named.
     pub claim: bool,
     /// What other users see of the job.
     pub command: String,
+}
+
+impl AcquireOptions {
+    /// Whether it may post a claim, or a place in the queue.
+    fn may_post(&self) -> bool {
+        self.claim || self.wait != Wait::No
+    }
 }
 
 /// Cards that are ours until this is dropped, and until every job that inherited the claim has ended.
@@ -143,9 +150,9 @@ fn count_allocations(board: &mut Board, gpus: &[Gpu], devices: &[Device]) {
     }
 }
 
-/// One order's way through the queue.
+/// One request's way through the queue.
 struct Attempt<'a> {
-    order: &'a Order,
+    options: &'a AcquireOptions,
     folder: Option<Folder>,
     visibility: Visibility,
     links: Links,
@@ -200,29 +207,31 @@ impl Attempt<'_> {
     }
 
     fn lease(&self, devices: Vec<String>, count: usize) -> Lease {
-        let (command, memory) = (self.order.command.clone(), self.order.request.min_free_memory);
+        let (command, memory) = (self.options.command.clone(), self.options.request.min_free_memory);
         Lease { command, devices, count, memory, ..Lease::default() }
     }
 
     /// Claims the cards, or else joins the queue. The lock only keeps order. Safety comes from looking
     /// again after posting: of two rivals, at least the later one sees the other, and steps back.
     fn try_once(&mut self, machine: &Machine) -> Result<Result<(Picked, Option<Held>), Shortfall>> {
-        let request = &self.order.request;
+        let request = &self.options.request;
         let eligible = lease::eligible(&machine.gpus, &self.visibility, &request.named)?;
-        let Some(folder) = self.folder.as_ref().filter(|_| self.order.claim || self.order.wait != Wait::No)
-        else {
-            return Ok(self
-                .decide(machine, &eligible, request, self.others(None))
-                .map(|picked| (picked, None)));
+        let folder = match &self.folder {
+            Some(folder) if self.options.may_post() => folder,
+            _ => {
+                let picked = self.decide(machine, &eligible, request, self.others(None));
+                return Ok(picked.map(|picked| (picked, None)));
+            }
         };
         let turn = folder.take_turn();
         self.lock_was_stuck |= turn.is_none();
         loop {
             let picked = match self.decide(machine, &eligible, request, self.others(None)) {
-                Ok(picked) if self.order.claim => picked,
+                Ok(picked) if self.options.claim => picked,
                 Ok(picked) => return Ok(Ok((picked, None))),
                 Err(shortfall) => {
-                    if self.ticket.is_none() && self.order.wait != Wait::No && shortfall.waiting_may_help() {
+                    if self.ticket.is_none() && self.options.wait != Wait::No && shortfall.waiting_may_help()
+                    {
                         self.ticket =
                             Some(folder.post(
                                 Kind::Waiter,
@@ -282,18 +291,18 @@ fn look_again(before: &Machine) -> Result<Machine> {
 /// Picks cards, starting from an observation with [`Detail::Usage`]. While it waits, `on_wait` is told
 /// what is lacking and how many are ahead.
 pub fn acquire(
-    order: &Order,
+    options: &AcquireOptions,
     mut machine: Machine,
     mut on_wait: impl FnMut(&Shortfall, usize),
 ) -> Result<Grant> {
     let visibility = visibility(&machine)?;
-    let has_choice = matches!(order.request.count, Count::Exactly(count @ 2..) if count < machine.gpus.len());
+    let has_choice =
+        matches!(options.request.count, Count::Exactly(count @ 2..) if count < machine.gpus.len());
     let links = if has_choice { driver::links::observe() } else { Links::default() };
-    let folder =
-        if order.claim || order.wait != Wait::No { Some(Folder::open()?) } else { Folder::existing().ok() };
+    let folder = if options.may_post() { Some(Folder::open()?) } else { Folder::existing().ok() };
     let mut attempt =
-        Attempt { order, folder, visibility, links, user: user(), ticket: None, lock_was_stuck: false };
-    let deadline = if let Wait::For(limit) = order.wait { Some(Instant::now() + limit) } else { None };
+        Attempt { options, folder, visibility, links, user: user(), ticket: None, lock_was_stuck: false };
+    let deadline = if let Wait::For(limit) = options.wait { Some(Instant::now() + limit) } else { None };
     let started = Instant::now();
     loop {
         let shortfall = match attempt.try_once(&machine)? {
@@ -317,7 +326,7 @@ pub fn acquire(
                 continue;
             }
         }
-        if order.wait == Wait::No {
+        if options.wait == Wait::No {
             return Err(shortfall.problem().hint(msg!("pick-hint-wait")));
         }
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {

@@ -126,7 +126,7 @@ doctor-job-no-gpu = this Slurm job has been granted no GPU
 doctor-job-no-gpu-fix = ask for one, as with `--gres=gpu:1`
 doctor-container-lost = the container has the GPU's device nodes, and its device cgroup refuses them
 doctor-container-lost-fix = restart the container; `systemctl daemon-reload` on the host can take a running container's GPUs away
-doctor-container-lost-lasting = to keep it from coming back, use CDI, or create these links on the host
+doctor-container-lost-persistent = to keep it from coming back, use CDI, or create these links on the host
 doctor-sandbox = a sandbox refuses a system call that the driver needs
 doctor-sandbox-nodes = a sandbox or a security policy refuses the GPU's device nodes, though their mode allows them
 doctor-sandbox-fix = have the sandbox's owner grant GPU access, or run the job outside it. Reinstalling will not help

@@ -51,7 +51,7 @@ env-change-pending = a change to { $path } is under way or was cut short; `torch
 confirm-foreign-env = { $path } was not made by torchup. It would get { $count } { $count ->
         [one] package
        *[other] packages
-    } and a lasting constraint on torch. Replaced: { $replaced }
+    } and a persistent constraint on torch. Replaced: { $replaced }
 confirm-env-in-use = { $path } is in use by { $users }, and changing it may break them
 confirm-rebuild = { $path } has { $has } and would be made again with Python { $wanted }. The old env would be kept beside it
 setup-foreign-platform = an env for { $platform } cannot be made on this machine

@@ -126,7 +126,7 @@ doctor-job-no-gpu = 这个 Slurm 作业没有分配到 GPU
 doctor-job-no-gpu-fix = 请申请 GPU，例如加上 `--gres=gpu:1`
 doctor-container-lost = 容器里有 GPU 的设备节点，但其设备 cgroup 拒绝访问
 doctor-container-lost-fix = 请重启容器；在宿主机上执行 `systemctl daemon-reload` 可能使运行中的容器失去 GPU
-doctor-container-lost-lasting = 为避免再次发生，请改用 CDI，或在宿主机上创建这些链接
+doctor-container-lost-persistent = 为避免再次发生，请改用 CDI，或在宿主机上创建这些链接
 doctor-sandbox = 沙箱拒绝了驱动所需的系统调用
 doctor-sandbox-nodes = 设备节点的权限位允许访问，但被沙箱或安全策略拒绝
 doctor-sandbox-fix = 请沙箱的所有者授予 GPU 访问权限，或在沙箱外运行。重装无济于事

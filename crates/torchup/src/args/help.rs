@@ -18,10 +18,13 @@ pub fn describe(mut command: Command) -> Command {
     describe_as(command, "help")
 }
 
+fn name_of(argument: &Arg) -> String {
+    argument.get_long().map_or_else(|| argument.get_id().as_str().replace('_', "-"), str::to_owned)
+}
+
 /// clap would add the default and the choices itself, but only in English.
 fn describe_argument(argument: Arg, command: &str) -> Arg {
-    let name =
-        argument.get_long().map_or_else(|| argument.get_id().as_str().replace('_', "-"), str::to_owned);
+    let name = name_of(&argument);
     let own = torchup_core::message::lookup(&format!("{command}--{name}"))
         .or_else(|| torchup_core::message::lookup(&format!("help--{name}")));
     let mut notes = Vec::new();
@@ -80,6 +83,26 @@ mod tests {
         missing
             .extend(command.get_subcommands().filter(|sub| sub.get_name() != "help").flat_map(undescribed));
         missing
+    }
+
+    /// Every id under which this command or one of its arguments is looked for.
+    fn ids(command: &Command, id: &str) -> Vec<String> {
+        let names = command.get_arguments().map(name_of);
+        let own = names.flat_map(|name| [format!("{id}--{name}"), format!("help--{name}")]);
+        let below = command.get_subcommands().flat_map(|sub| ids(sub, &format!("{id}-{}", sub.get_name())));
+        own.chain(below).chain([id.to_owned()]).collect()
+    }
+
+    #[test]
+    fn every_help_text_has_its_command_or_option() {
+        let mut command = crate::args::Cli::command();
+        command.build();
+        let (ids, source) = (ids(&command, "help"), include_str!("help.rs"));
+        let catalog = include_str!(concat!(env!("OUT_DIR"), "/en.ftl"));
+        let defined =
+            catalog.lines().filter(|line| line.starts_with("help")).filter_map(|line| line.split(' ').next());
+        let is_used = |id: &&str| ids.iter().any(|own| own == id) || source.contains(&format!("\"{id}\""));
+        assert_eq!(defined.filter(|id| !is_used(id)).collect::<Vec<_>>(), [""; 0]);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The command line. Help texts are in the message catalog: see `help.rs`.
 
+pub mod cards;
 pub mod help;
 pub mod options;
 mod usage;
@@ -11,7 +12,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use torchup_core::problem::{Exit, Result};
 
 use self::options::Global;
-use crate::{commands, messages, render};
+use crate::render::{Console, ConsoleOptions, command_log};
+use crate::{commands, messages};
 
 #[derive(Debug, Parser)]
 #[command(name = "torchup", version, max_term_width = 110)]
@@ -46,55 +48,60 @@ enum Command {
 }
 
 impl Cli {
-    pub fn run(&self) -> Result<Exit> {
-        let global = &self.global;
+    pub fn run(&self, console: &Console) -> Result<Exit> {
+        if self.global.verbose > 1 {
+            command_log::start(console);
+        }
+        let context = &self.global.context(console);
         match &self.command {
-            Command::Cache(args) => commands::cache::run(args, global),
-            Command::Config(args) => commands::config::run(args),
-            Command::Skill(args) => commands::skill::run(args),
-            Command::Completions(args) => Ok(commands::completions::run(args)),
-            Command::Setup(args) => commands::setup::run(args, global),
-            Command::Plan(args) => commands::plan::run(args, global),
-            Command::Bench(args) => commands::bench::run(args, global),
-            Command::Tune(args) => commands::tune::run(args, global),
-            Command::Verify(args) => Ok(commands::verify::run(args, global)),
-            Command::Toolkit(args) => commands::toolkit::run(args, global),
-            Command::Env(args) => commands::env::run(args, global),
-            Command::Pick(args) => commands::pick::run(args, global),
-            Command::Explain(args) => commands::explain::run(args, global),
-            Command::Run(args) => commands::run::run(args, global),
-            Command::Doctor(args) => commands::doctor::run(args, global),
-            Command::Report(args) => commands::report::run(args, global),
-            Command::Export(args) => commands::export::run(args, global),
-            Command::Gpus(args) => commands::gpus::run(args, global),
+            Command::Cache(args) => commands::cache::run(args, context, console),
+            Command::Config(args) => commands::config::run(args, context, console),
+            Command::Skill(args) => commands::skill::run(args, context, console),
+            Command::Completions(args) => Ok(commands::completions::run(args, console)),
+            Command::Setup(args) => commands::setup::run(args, context, console),
+            Command::Plan(args) => commands::plan::run(args, context, console),
+            Command::Bench(args) => commands::bench::run(args, context, console),
+            Command::Tune(args) => commands::tune::run(args, context, console),
+            Command::Verify(args) => Ok(commands::verify::run(args, context, console)),
+            Command::Toolkit(args) => commands::toolkit::run(args, context, console),
+            Command::Env(args) => commands::env::run(args, context, console),
+            Command::Pick(args) => commands::pick::run(args, context, console),
+            Command::Explain(args) => commands::explain::run(args, context, console),
+            Command::Run(args) => commands::run::run(args, context, console),
+            Command::Doctor(args) => commands::doctor::run(args, context, console),
+            Command::Report(args) => commands::report::run(args, context, console),
+            Command::Export(args) => commands::export::run(args, context, console),
+            Command::Gpus(args) => commands::gpus::run(args, context, console),
         }
     }
 }
 
-/// Sets up the language and the output too. `Err` is the exit after help or a usage error.
-pub fn parse(arguments: &[OsString]) -> Result<Cli, Exit> {
+/// Sets the language too. The error is a usage error, or a request for help.
+pub fn parse(arguments: &[OsString]) -> (ConsoleOptions, Result<Cli, clap::Error>) {
     // A usage error must honour these two, so they are read before the parser can fail.
     let own: Vec<&str> =
         arguments.iter().filter_map(|word| word.to_str()).take_while(|word| *word != "--").collect();
     let after_option = own.windows(2).find(|pair| pair[0] == "--lang").map(|pair| pair[1]);
     messages::init(after_option.or_else(|| own.iter().find_map(|word| word.strip_prefix("--lang="))));
 
-    if let Ok(cli) = Cli::try_parse_from(arguments) {
-        render::init(&cli.global);
-        if cli.global.verbose > 1 {
-            crate::command_log::start();
+    match Cli::try_parse_from(arguments) {
+        Ok(cli) => (cli.global.console_options(), Ok(cli)),
+        Err(bare) => {
+            // The help texts are attached only now, since a run that needs none should not pay for them.
+            let described = help::describe(Cli::command()).try_get_matches_from(arguments).err();
+            let options = ConsoleOptions { json: own.contains(&"--json"), ..ConsoleOptions::default() };
+            (options, Err(described.unwrap_or(bare)))
         }
-        return Ok(cli);
     }
-    // The help texts are attached only now, since a run that needs none should not pay for them.
-    let Err(error) = help::describe(Cli::command()).try_get_matches_from(arguments) else {
-        return Err(Exit::BadInput);
-    };
-    let json = own.contains(&"--json");
-    if error.use_stderr() && (json || error.kind() != ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand) {
-        render::init(&Global { json, ..Global::default() });
-        return Err(render::fail(&usage::problem(&error)));
+}
+
+/// Prints the help that was asked for, or fails with the usage error.
+pub fn answer(error: &clap::Error, console: &Console) -> Result<Exit> {
+    if error.use_stderr()
+        && (console.is_json() || error.kind() != ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand)
+    {
+        return Err(usage::problem(error));
     }
-    render::note_written(error.print());
-    Err(if error.use_stderr() { Exit::BadInput } else { Exit::Done })
+    console.note_written(error.print());
+    Ok(if error.use_stderr() { Exit::BadInput } else { Exit::Done })
 }

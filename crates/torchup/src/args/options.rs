@@ -13,11 +13,13 @@ use torchup_core::problem::Result;
 use torchup_core::requirement::Requirement;
 use torchup_core::target::{Card, Description};
 use torchup_core::version::{DriverVersion, MajorMinor, Variant, VersionSpecifiers};
-use torchup_host::storage::{Storage, StorageOptions};
+use torchup_host::storage::StorageOptions;
 use torchup_ops::Context;
 use torchup_ops::options::{
     BuildOptions, CondaOptions, MachineOptions, ProjectOptions, SetupOptions, SourceOptions, TorchFrom,
 };
+
+use crate::render::{Console, ConsoleOptions};
 
 /// Parses a value whose error is one of our messages.
 pub fn parsed<T: std::str::FromStr<Err = Message>>(text: &str) -> Result<T, String> {
@@ -49,22 +51,33 @@ pub struct Global {
 }
 
 impl Global {
-    pub fn context(&self) -> Context {
+    pub fn context(&self, console: &Console) -> Context {
         let storage_options = StorageOptions {
             cache_dir: self.cache_dir.clone(),
             temp_dir: self.temp_dir.clone(),
             no_cache: self.no_cache,
         };
         Context {
-            notifier: Arc::new(crate::render::Terminal),
+            notifier: Arc::new(console.clone()),
             storage_options,
             offline: self.offline,
             language: self.lang.clone(),
         }
     }
 
-    pub fn storage(&self) -> Result<Storage> {
-        self.context().storage()
+    pub fn console_options(&self) -> ConsoleOptions {
+        let colour = match self.color {
+            ColorChoice::Auto => anstream::ColorChoice::Auto,
+            ColorChoice::Always => anstream::ColorChoice::Always,
+            ColorChoice::Never => anstream::ColorChoice::Never,
+        };
+        ConsoleOptions {
+            json: self.json,
+            quiet: self.quiet,
+            verbose: self.verbose > 0,
+            agree_to_all: self.yes,
+            colour,
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use torchup_core::problem::Exit;
 use torchup_core::shell::powershell_in_ascii;
 
 use crate::args::{self, help};
-use crate::render;
+use crate::render::Console;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -21,13 +21,13 @@ pub struct Report {
     script: String,
 }
 
-pub fn run(args: &Args) -> Exit {
+pub fn run(args: &Args, console: &Console) -> Exit {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut help::describe(args::Cli::command()), "torchup", &mut script);
     let script = String::from_utf8_lossy(&script).into_owned();
     let report = Report {
         script: if args.shell == Shell::PowerShell { powershell_in_ascii(&script) } else { script },
     };
-    render::document(&format!("{}\n", report.script.trim_end()));
-    render::finish(&report, None)
+    console.document(&format!("{}\n", report.script.trim_end()));
+    console.finish(&report, None)
 }

@@ -1,17 +1,14 @@
 //! `torchup config`: the saved settings.
 
-use std::path::{Path, PathBuf};
-
-use schemars::JsonSchema;
-use serde::Serialize;
-use torchup_core::config::{KEYS, Key, Kind, Value};
+use torchup_core::config::{KEYS, Key};
 use torchup_core::message::Message;
 use torchup_core::msg;
-use torchup_core::problem::{Exit, Problem, Result};
-use torchup_host::config::{self, Origin};
-use torchup_host::places;
+use torchup_core::problem::{Exit, Result};
+use torchup_host::config::Origin;
+use torchup_ops::Context;
+use torchup_ops::config::{self, Report, Setting};
 
-use crate::render;
+use crate::render::{self, Console};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -27,31 +24,7 @@ enum Action {
     Unset { key: String },
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
-pub struct Setting {
-    key: &'static str,
-    /// Without any password.
-    value: Option<Value>,
-    origin: Option<Origin>,
-}
-
-#[derive(Debug, Serialize, JsonSchema)]
-pub struct Report {
-    file: Option<PathBuf>,
-    /// Every key for `list`, and otherwise the one that was named.
-    settings: Vec<Setting>,
-}
-
-fn setting(key: &'static Key) -> Result<Setting> {
-    let (value, origin) = config::lookup(key)?.unzip();
-    Ok(Setting { key: key.name, value, origin })
-}
-
-fn list() -> Result<Vec<Setting>> {
-    for name in config::read()?.unknown_keys() {
-        render::warn(msg!("config-key-unknown", key = name));
-    }
-    let settings: Vec<Setting> = KEYS.iter().map(setting).collect::<Result<_>>()?;
+fn show_list(console: &Console, report: &Report) {
     let row = |(key, setting): (&Key, &Setting)| {
         let value = match (&setting.value, setting.origin) {
             (Some(value), Some(Origin::Variable)) => format!("{value} ({})", key.variable()),
@@ -62,64 +35,33 @@ fn list() -> Result<Vec<Setting>> {
         vec![key.name.to_owned(), value, render::styled(render::DIM, meaning)]
     };
     let header = [msg!("config-head-key"), msg!("config-head-value"), msg!("config-head-meaning")];
-    let rows: Vec<_> = KEYS.iter().zip(&settings).map(row).collect();
-    render::table::print(&header.map(|title| title.to_string()), &rows);
-    if let Some(path) = config::path() {
-        render::note(msg!("config-file", path = path.display()));
+    let rows: Vec<_> = KEYS.iter().zip(&report.settings).map(row).collect();
+    console.table(&header.map(|title| title.to_string()), &rows);
+    if let Some(path) = &report.file {
+        console.note(msg!("config-file", path = path.display()));
     }
-    Ok(settings)
 }
 
-fn checked(key: &Key, given: &str) -> Result<Value> {
-    let value = key.parse(given).map_err(Problem::bad_input)?;
-    if let ("mirror", Value::List(words)) = (key.name, &value) {
-        torchup_core::mirror::allowed(words, &torchup_host::net::mirrors::known()?)?;
-    }
-    if key.kind != Kind::Path {
-        return Ok(value);
-    }
-    let path = config::expand(Path::new(given));
-    if key.name.ends_with("-dir") && path.is_file() {
-        return Err(Problem::bad_input(msg!("config-not-a-folder", path = path.display())));
-    }
-    Ok(Value::Text(path.display().to_string()))
-}
-
-fn save(key: &'static Key, value: Option<&Value>) -> Result<Setting> {
-    config::edit(|document| match value {
-        Some(value) => document.set(key, value),
-        None => drop(document.unset(key)),
-    })?;
-    let path = config::path().unwrap_or_default();
-    render::note(match value {
-        Some(value) => msg!("config-saved", key = key.name, value = value, path = path.display()),
-        None => msg!("config-removed", key = key.name, path = path.display()),
-    });
-    if places::variable(&key.variable()).is_some() {
-        render::warn(msg!("config-overruled", variable = key.variable()));
-    }
-    setting(key)
-}
-
-pub fn run(args: &Args) -> Result<Exit> {
-    let mut problem = None;
-    let settings = match &args.action {
-        None | Some(Action::List) => list()?,
+pub fn run(args: &Args, context: &Context, console: &Console) -> Result<Exit> {
+    let (report, problem) = match &args.action {
+        None | Some(Action::List) => {
+            let report = config::list(context)?;
+            show_list(console, &report);
+            (report, None)
+        }
         Some(Action::Get { key }) => {
-            let found = setting(Key::named(key)?)?;
-            match &found.value {
-                Some(value) => render::out(value),
-                None => problem = Some(Problem::failed(msg!("config-not-set", key = found.key))),
-            }
-            vec![found]
+            let (report, problem) = config::get(key)?;
+            report
+                .settings
+                .iter()
+                .filter_map(|setting| setting.value.as_ref())
+                .for_each(|value| console.out(value));
+            (report, problem)
         }
-        Some(Action::Set { key, value }) => {
-            let key = Key::named(key)?;
-            vec![save(key, Some(&checked(key, value)?))?]
-        }
-        Some(Action::Unset { key }) => vec![save(Key::named(key)?, None)?],
+        Some(Action::Set { key, value }) => (config::set(context, key, value)?, None),
+        Some(Action::Unset { key }) => (config::unset(context, key)?, None),
     };
-    Ok(render::finish(&Report { file: config::path(), settings }, problem.as_ref()))
+    Ok(console.finish(&report, problem.as_ref()))
 }
 
 #[cfg(test)]

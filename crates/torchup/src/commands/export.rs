@@ -6,11 +6,12 @@ use clap::Subcommand;
 use torchup_core::problem::{Exit, Result};
 use torchup_core::{msg, text};
 use torchup_host::places;
-pub use torchup_ops::export::write::Report;
+use torchup_ops::Context;
+use torchup_ops::export::write::Report;
 use torchup_ops::export::write::{self, export};
 
-use crate::args::options::{Global, SetupArgs};
-use crate::render;
+use crate::args::options::SetupArgs;
+use crate::render::Console;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -64,14 +65,14 @@ impl Format {
     }
 }
 
-fn show(report: &Report) {
+fn show(console: &Console, report: &Report) {
     let Some(path) = &report.path else {
-        return render::document(report.content.as_deref().unwrap_or_default());
+        return console.document(report.content.as_deref().unwrap_or_default());
     };
     if let Some(bytes) = report.bundle_bytes {
-        render::row(msg!("label-size"), text::size(bytes));
+        console.row(msg!("label-size"), text::size(bytes));
     }
-    render::out(msg!(
+    console.out(msg!(
         "export-written",
         path = places::for_display(path).display(),
         build = report.torch,
@@ -79,13 +80,13 @@ fn show(report: &Report) {
         platform = report.platform
     ));
     for line in &report.next {
-        render::out(format_args!("  {line}"));
+        console.out(format_args!("  {line}"));
     }
 }
 
-pub fn run(args: &Args, global: &Global) -> Result<Exit> {
+pub fn run(args: &Args, context: &Context, console: &Console) -> Result<Exit> {
     let (format, Common { output, setup }) = args.format.parts();
-    let report = export(&global.context(), &setup.options()?, &format, output.as_deref())?;
-    show(&report);
-    Ok(render::finish(&report, None))
+    let report = export(context, &setup.options()?, &format, output.as_deref())?;
+    show(console, &report);
+    Ok(console.finish(&report, None))
 }

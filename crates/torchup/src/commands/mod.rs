@@ -1,4 +1,4 @@
-//! One module for each command.
+//! One module for each command: its arguments, its call of `torchup_ops`, and the showing of the result.
 
 pub mod bench;
 pub mod cache;
@@ -8,7 +8,6 @@ pub mod doctor;
 pub mod env;
 pub mod explain;
 pub mod export;
-mod gpu_details;
 pub mod gpus;
 pub mod pick;
 pub mod plan;

@@ -3,11 +3,12 @@
 use torchup_core::plan::Plan;
 use torchup_core::problem::{Exit, Result};
 use torchup_core::{msg, text};
-pub use torchup_ops::plan::Report;
+use torchup_ops::Context;
+use torchup_ops::plan::Report;
 use torchup_ops::plan::plan;
 
-use crate::args::options::{ClusterArgs, Global, SetupArgs};
-use crate::render;
+use crate::args::options::{ClusterArgs, SetupArgs};
+use crate::render::Console;
 
 const MOST_LISTED: usize = 8;
 
@@ -19,26 +20,28 @@ pub struct Args {
     cluster: ClusterArgs,
 }
 
-fn show(plan: &Plan) {
+fn show(console: &Console, plan: &Plan) {
     let needs = plan.requirements.iter().filter_map(|line| line.requirement());
     let added = plan.additions.iter().map(ToString::to_string);
     let packages: Vec<String> =
         needs.map(|need| need.to_string().replace("===", "==")).chain(added).collect();
-    if render::is_verbose() || packages.len() <= MOST_LISTED {
-        render::row(msg!("label-install"), text::list(packages));
+    if console.is_verbose() || packages.len() <= MOST_LISTED {
+        console.row(msg!("label-install"), text::list(packages));
     } else {
-        render::row(msg!("label-install"), msg!("plan-requirement-count", count = packages.len()));
+        console.row(msg!("label-install"), msg!("plan-requirement-count", count = packages.len()));
     }
     if !plan.deferred.is_empty() {
-        render::subrow(msg!(
+        console.subrow(msg!(
             "plan-row-later",
             packages = text::list(plan.deferred.iter().map(|build| &build.shown))
         ));
     }
 }
 
-pub fn run(args: &Args, global: &Global) -> Result<Exit> {
-    let outcome = plan(&global.context(), args.setup.options()?, args.cluster.slurm.as_ref())?;
-    outcome.report.iter().filter_map(|report: &Report| report.plan.as_ref()).for_each(show);
-    Ok(render::finish_with(&outcome))
+pub fn run(args: &Args, context: &Context, console: &Console) -> Result<Exit> {
+    let outcome = plan(context, args.setup.options()?, args.cluster.slurm.as_ref())?;
+    if let Some(Report { plan: Some(plan), .. }) = &outcome.report {
+        show(console, plan);
+    }
+    Ok(console.finish_with(&outcome))
 }

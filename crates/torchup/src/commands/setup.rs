@@ -6,11 +6,12 @@ use torchup_core::msg;
 use torchup_core::problem::{Exit, Result};
 use torchup_core::shell::Shell;
 use torchup_host::places;
-pub use torchup_ops::setup::Report;
+use torchup_ops::Context;
+use torchup_ops::setup::Report;
 use torchup_ops::setup::setup;
 
-use crate::args::options::{ClusterArgs, Global, SetupArgs};
-use crate::render;
+use crate::args::options::{ClusterArgs, SetupArgs};
+use crate::render::{self, Console};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -22,29 +23,29 @@ pub struct Args {
     cluster: ClusterArgs,
 }
 
-fn show_conclusion(report: &Report) {
+fn show_conclusion(console: &Console, report: &Report) {
     let word = render::styled(render::GOOD, msg!("setup-ready-word"));
-    render::out("");
-    render::out(match (report.proven, &report.activate) {
+    console.out("");
+    console.out(match (report.proven, &report.activate) {
         (true, Some(activate)) => msg!("setup-ready", word = word, activate = activate),
         (false, Some(activate)) => msg!("setup-unproven", activate = activate),
         (true, None) => msg!("setup-ready-by-path", word = word),
         (false, None) => msg!("setup-unproven-by-path"),
     });
-    report.python.iter().for_each(|python| render::out(msg!("setup-interpreter", path = python.display())));
+    report.python.iter().for_each(|python| console.out(msg!("setup-interpreter", path = python.display())));
 }
 
-pub fn run(args: &Args, global: &Global) -> Result<Exit> {
+pub fn run(args: &Args, context: &Context, console: &Console) -> Result<Exit> {
     let slurm = args.cluster.slurm.as_ref();
-    let outcome = setup(&global.context(), args.setup.options()?, args.bundle.as_deref(), slurm);
+    let outcome = setup(context, args.setup.options()?, args.bundle.as_deref(), slurm);
     if let Some(report) = outcome.report.as_ref().filter(|report| report.is_complete) {
-        show_conclusion(report);
+        show_conclusion(console, report);
         if let Some(options) = slurm {
-            render::out(msg!(
+            console.out(msg!(
                 "slurm-run-hint",
                 options = places::shell().literal(&Shell::Posix.command(&options.0))
             ));
         }
     }
-    Ok(render::finish_with(&outcome))
+    Ok(console.finish_with(&outcome))
 }

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use torchup_core::problem::Exit;
-use torchup_ops::prove::{Scope, Verification};
+use torchup_ops::Context;
+use torchup_ops::prove::Scope;
 use torchup_ops::verify::verify;
 
-use crate::args::options::Global;
-use crate::render;
+use crate::render::Console;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -25,16 +25,8 @@ pub struct Args {
     require_gpu: bool,
 }
 
-pub type Report = Verification;
-
-pub fn run(args: &Args, global: &Global) -> Exit {
+pub fn run(args: &Args, context: &Context, console: &Console) -> Exit {
     let scope = Scope { devices: args.device.clone(), all_gpus: args.all_gpus, compile: args.compile };
     let project = args.dir.as_deref().unwrap_or(Path::new("."));
-    render::finish_with::<Report>(&verify(
-        &global.context(),
-        args.env.as_deref(),
-        project,
-        &scope,
-        args.require_gpu,
-    ))
+    console.finish_with(&verify(context, args.env.as_deref(), project, &scope, args.require_gpu))
 }

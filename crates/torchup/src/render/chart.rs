@@ -12,12 +12,6 @@ pub fn bar(share: f64, style: Style) -> String {
     styled(style, "█".repeat(filled)) + &styled(DIM, "░".repeat(CELLS as usize - filled))
 }
 
-/// Three significant digits, or all of the whole ones.
-pub fn number(value: f64) -> String {
-    let decimals = [100.0, 10.0, 1.0].iter().filter(|limit| value < **limit).count();
-    format!("{value:.decimals$}")
-}
-
 pub fn noise(share: f64) -> String {
     format!("±{:.1}%", share * 100.0)
 }

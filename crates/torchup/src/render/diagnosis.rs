@@ -1,11 +1,15 @@
 //! A diagnosis as text.
 
+use torchup_core::check::snapshot::Snapshot;
 use torchup_core::check::{Diagnosis, Finding, Layer, Outcome, Verdict, Who};
+use torchup_core::machine::{Gpu, Nvidia};
 use torchup_core::message::Message;
 use torchup_core::msg;
-use torchup_core::text::printable;
+use torchup_core::text::{self, printable};
+use torchup_host::places;
+use torchup_ops::doctor::Row;
 
-use super::{BAD, BOLD, CAUTION, DIM, GOOD, HINT, styled, table};
+use super::{BAD, BOLD, CAUTION, Console, DIM, GOOD, HINT, styled, table};
 
 fn layer_name(layer: Layer) -> Message {
     match layer {
@@ -55,13 +59,11 @@ fn finding_lines(finding: &Finding) -> Vec<String> {
 }
 
 /// One cause shows once: what follows from it gets a line under it, unless `-v` asks for all.
-pub fn findings(diagnosis: &Diagnosis) -> Vec<String> {
+pub fn findings(diagnosis: &Diagnosis, is_verbose: bool) -> Vec<String> {
     let all = &diagnosis.findings;
     let cause_of = |finding: &Finding| {
         let is_cause = |other: &Finding| Some(other.code) == finding.caused_by && other.caused_by.is_none();
-        all.iter()
-            .position(is_cause)
-            .filter(|&cause| !super::is_verbose() && all[cause].severity >= finding.severity)
+        all.iter().position(is_cause).filter(|&cause| !is_verbose && all[cause].severity >= finding.severity)
     };
     let mut lines = Vec::new();
     for (at, finding) in all.iter().enumerate().filter(|(_, finding)| cause_of(finding).is_none()) {
@@ -75,7 +77,7 @@ pub fn findings(diagnosis: &Diagnosis) -> Vec<String> {
     lines
 }
 
-pub fn checks(diagnosis: &Diagnosis) -> Vec<String> {
+fn checks(diagnosis: &Diagnosis) -> Vec<String> {
     let line = |outcome: &Outcome| {
         let (word, text) = match outcome {
             Outcome::Passed { summary, .. } => (styled(GOOD, msg!("doctor-word-passed")), summary),
@@ -105,23 +107,82 @@ pub fn verdict(diagnosis: &Diagnosis) -> String {
 }
 
 /// The verdict of a broken env is left to the command's own problem.
-pub fn show(diagnosis: &Diagnosis) {
-    if super::is_verbose() {
-        checks(diagnosis).into_iter().for_each(super::out);
+pub fn show(console: &Console, diagnosis: &Diagnosis) {
+    if console.is_verbose() {
+        for line in checks(diagnosis) {
+            console.out(line);
+        }
     }
-    super::out("");
-    findings(diagnosis).into_iter().for_each(super::out);
+    console.out("");
+    for line in findings(diagnosis, console.is_verbose()) {
+        console.out(line);
+    }
     if diagnosis.root_cause.is_none() {
-        super::out(verdict(diagnosis));
+        console.out(verdict(diagnosis));
     }
 }
 
-pub fn show_after_failure(diagnosis: &Diagnosis) {
-    super::err("");
-    super::err(styled(BOLD, msg!("doctor-diagnosis")));
-    findings(diagnosis).into_iter().for_each(super::err);
-    super::err(match diagnosis.root_cause {
+pub fn show_after_failure(console: &Console, diagnosis: &Diagnosis) {
+    console.err("");
+    console.err(styled(BOLD, msg!("doctor-diagnosis")));
+    for line in findings(diagnosis, console.is_verbose()) {
+        console.err(line);
+    }
+    console.err(match diagnosis.root_cause {
         Some(_) => verdict(diagnosis),
         None => msg!("doctor-diagnosis-none").to_string(),
     });
+}
+
+pub fn show_inputs(console: &Console, snapshot: &Snapshot) {
+    let machine = &snapshot.machine;
+    let cards = machine.gpus.chunk_by(|one, next| one.name == next.name).map(|alike: &[Gpu]| match alike {
+        [only] => only.display_name().to_owned(),
+        _ => format!("{} x {}", alike.len(), alike[0].display_name()),
+    });
+    let cards =
+        [text::list(cards), machine.system.other_gpu_names()].into_iter().find(|cards| !cards.is_empty());
+    let cards = match cards {
+        Some(cards) if machine.nvidia() != Nvidia::DriverFailed => cards,
+        _ => "-".to_owned(),
+    };
+    let driver = machine.driver.version.as_ref().or(machine.system.kernel_module.as_ref());
+    let row = driver.map_or_else(
+        || cards.clone(),
+        |driver| msg!("machine-row", cards = cards, driver = driver).to_string(),
+    );
+    console.row("GPU", printable(&row));
+    if let Some(subject) = &snapshot.subject {
+        let mut parts = vec![places::for_display(&subject.env().root).display().to_string()];
+        parts.extend(subject.env().python.map(|python| format!("Python {python}")));
+        parts.extend(subject.build().map(|build| format!("torch {build}")));
+        console.row(msg!("doctor-label-env"), printable(&text::list(parts)));
+    }
+}
+
+fn cells(row: &Row) -> Vec<String> {
+    let result = match (row.root_cause, &row.findings[..]) {
+        (Some(code), _) => styled(BAD, code),
+        (None, []) if row.torch.is_none() => styled(DIM, msg!("doctor-all-no-torch")),
+        (None, []) => styled(GOOD, msg!("doctor-all-no-fault")),
+        (None, warnings) => styled(CAUTION, text::list(warnings.iter().map(|finding| finding.code))),
+    };
+    let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
+    let path = text::printable(&places::for_display(&row.path).to_string_lossy());
+    vec![path, or_dash(row.python.map(|python| python.to_string())), or_dash(row.torch.clone()), result]
+}
+
+/// The machine's findings, and a line for each env.
+pub fn show_all(console: &Console, machine: &Diagnosis, rows: &[Row]) {
+    console.out("");
+    for line in findings(machine, console.is_verbose()) {
+        console.out(line);
+    }
+    let header = [
+        msg!("doctor-label-env").to_string(),
+        "Python".into(),
+        "torch".into(),
+        msg!("doctor-all-result").to_string(),
+    ];
+    console.table(&header, &rows.iter().map(cells).collect::<Vec<_>>());
 }

@@ -1,8 +1,5 @@
 //! What the operations report, as lines on a terminal.
 
-use std::sync::{Mutex, PoisonError};
-
-use torchup_core::cluster::Node;
 use torchup_core::message::Message;
 use torchup_core::source_url::UrlVariables;
 use torchup_core::{msg, text};
@@ -10,42 +7,28 @@ use torchup_host::clock;
 use torchup_ops::imports::Imports;
 use torchup_ops::{Event, Notifier, Refusal};
 
-use super::{DIM, GOOD, Progress, choice, diagnosis, out, row, styled, subrow, verification};
+use super::progress::Progress;
+use super::{Console, DIM, GOOD, choice, diagnosis, job, node, styled, toolkit, verification};
 
-pub struct Terminal;
-
-struct SharedProgress(Mutex<Progress>);
-
-impl torchup_ops::Progress for SharedProgress {
-    fn update(&self, news: &str) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).update(news);
-    }
-}
-
-pub fn show_node(node: &Node) {
-    let [(_, gpus), (_, driver), ..] = node.facts();
-    row(msg!("label-node"), msg!("slurm-node", node = node.name, gpus = gpus, driver = driver));
-}
-
-fn show_imports(imports: &Imports) {
+fn show_imports(console: &Console, imports: &Imports) {
     let count = imports.passed.len() + imports.failed.len() + imports.not_run.len();
     if count > 0 {
-        row(msg!("label-import"), msg!("import-row", passed = imports.passed.len(), count = count));
+        console.row(msg!("label-import"), msg!("import-row", passed = imports.passed.len(), count = count));
     }
     if !imports.not_run.is_empty() {
-        subrow(styled(DIM, msg!("import-not-run", packages = text::list(&imports.not_run))));
+        console.subrow(styled(DIM, msg!("import-not-run", packages = text::list(&imports.not_run))));
     }
 }
 
-impl Notifier for Terminal {
+impl Notifier for Console {
     fn tell(&self, event: Event) {
         match event {
-            Event::Inputs(request) => choice::show_inputs(request),
+            Event::Inputs(request) => choice::show_inputs(self, request),
             Event::Chosen { request, choice, rejected, notes } => {
-                choice::show(request, choice, rejected, notes);
+                choice::show(self, request, choice, rejected, notes);
             }
             Event::NothingToDo { env, torch, proof: Some(proof) } => {
-                out(msg!(
+                self.out(msg!(
                     "setup-unchanged",
                     path = env.display(),
                     torch = torch,
@@ -53,61 +36,76 @@ impl Notifier for Terminal {
                 ));
             }
             Event::NothingToDo { env, torch, proof: None } => {
-                out(msg!("setup-unchanged-unproven", path = env.display(), torch = torch));
+                self.out(msg!("setup-unchanged-unproven", path = env.display(), torch = torch));
             }
             Event::NothingToInstall { env } => {
-                row(msg!("label-install"), msg!("install-row-nothing", path = env.display()));
+                self.row(msg!("label-install"), msg!("install-row-nothing", path = env.display()));
             }
             Event::Installed { env, count } => {
-                row(msg!("label-install"), msg!("install-row", count = count, path = env.display()));
+                self.row(msg!("label-install"), msg!("install-row", count = count, path = env.display()));
             }
-            Event::Built(package) => subrow(msg!("later-row", package = package)),
-            Event::Imported(imports) => show_imports(imports),
-            Event::Verified(verification) => verification::show(verification),
-            Event::OtherGpus(machine) => machine.system.describe_other_gpus().iter().for_each(subrow),
-            Event::Node(node) => show_node(node),
+            Event::Built(package) => self.subrow(msg!("later-row", package = package)),
+            Event::Imported(imports) => show_imports(self, imports),
+            Event::Verified(verification) => verification::show(self, verification),
+            Event::OtherGpus(machine) => {
+                machine.system.describe_other_gpus().iter().for_each(|line| self.subrow(line));
+            }
+            Event::Node(node) => node::show_node(self, node),
             Event::NodeProven(node) => {
                 let (word, gpus) = (styled(GOOD, msg!("verify-passed-word")), &node.facts["gpus"]);
-                row(
+                self.row(
                     msg!("label-verify"),
                     msg!("slurm-node-proven", word = word, node = node.name, gpus = gpus),
                 );
             }
             Event::SrunSaid(line) => {
-                if super::is_verbose() || line.starts_with("srun: ") && !line.starts_with("srun: error") {
-                    super::note(format_args!("  {line}"));
+                if self.is_verbose() || line.starts_with("srun: ") && !line.starts_with("srun: error") {
+                    self.note(format_args!("  {line}"));
                 }
             }
             Event::Findings(found) => {
-                out("");
-                diagnosis::findings(found).into_iter().for_each(out);
+                self.out("");
+                for line in diagnosis::findings(found, self.is_verbose()) {
+                    self.out(line);
+                }
             }
             Event::RepairPlan(changes) => {
-                changes.iter().take(1).for_each(|first| row(msg!("fix-label-plan"), first));
-                changes.iter().skip(1).for_each(subrow);
+                changes.iter().take(1).for_each(|first| self.row(msg!("fix-label-plan"), first));
+                changes.iter().skip(1).for_each(|line| self.subrow(line));
             }
-            Event::Mended(codes) => row(msg!("fix-label-mended"), styled(GOOD, text::list(codes))),
-            Event::Diagnosis(found) => diagnosis::show(found),
+            Event::Mended(codes) => self.row(msg!("fix-label-mended"), styled(GOOD, text::list(codes))),
+            Event::Diagnosis(found) => diagnosis::show(self, found),
+            Event::Examined(snapshot) => diagnosis::show_inputs(self, snapshot),
+            Event::NodeExamined(node) => node::show_examined(self, node),
+            Event::Toolkit(found) => self.row("nvcc", toolkit::summary(found)),
+            Event::ToolkitStep(check) => toolkit::show_step(self, check),
+            Event::Job { node, news } => job::show(self, node, news),
+            Event::Detail(line) => self.note(format_args!("  {line}")),
+            Event::Verbose(line) => {
+                if self.is_verbose() {
+                    self.note(line);
+                }
+            }
         }
     }
 
     fn warn(&self, message: Message) {
-        super::warn(message);
+        Console::warn(self, message);
     }
 
     fn note(&self, message: Message) {
-        super::note(message);
+        Console::note(self, self.secrets.message(message));
     }
 
     fn confirm(&self, question: Message) -> Result<(), Refusal> {
-        super::confirm(question)
+        self.ask(question)
     }
 
     fn progress(&self, title: Message) -> Box<dyn torchup_ops::Progress> {
-        Box::new(SharedProgress(Mutex::new(Progress::start(title))))
+        Box::new(Progress::start(self, title))
     }
 
     fn conceal(&self, variables: &UrlVariables) {
-        super::safe::conceal(variables);
+        self.secrets.add(variables);
     }
 }

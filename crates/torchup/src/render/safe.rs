@@ -1,10 +1,12 @@
 //! The last step of all text on its way out: secrets are hidden, and control characters escaped.
 
 use std::fmt::{Display, Write as _};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anstyle::Style;
 use serde_json::Value;
+use torchup_core::message::Message;
+use torchup_core::problem::Problem;
 use torchup_core::source_url::UrlVariables;
 use torchup_core::text::{self, drives_terminal, printable};
 
@@ -12,8 +14,6 @@ use torchup_core::text::{self, drives_terminal, printable};
 /// variable can hold it, so any real escape character is somebody else's.
 const STYLE_MARK: &str = "\0";
 const STYLE_CODES: [&str; 9] = ["[0m", "[1m", "[2m", "[31m", "[32m", "[33m", "[34m", "[35m", "[36m"];
-
-static CONCEALED: LazyLock<Mutex<UrlVariables>> = LazyLock::new(Mutex::default);
 
 pub fn styled(style: Style, text: impl Display) -> String {
     let [start, end] =
@@ -39,44 +39,76 @@ pub fn unstyled(text: &str) -> String {
     map_parts(text, str::to_owned, |_| String::new())
 }
 
-/// Keeps the values of a project's variables out of all that is shown from here on.
-pub fn conceal(variables: &UrlVariables) {
-    concealed().extend(variables);
+fn map_words(text: &str, words: impl Fn(&str) -> String) -> String {
+    map_parts(text, words, |code| format!("{STYLE_MARK}{code}"))
 }
 
-fn concealed() -> MutexGuard<'static, UrlVariables> {
-    CONCEALED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn without_secrets(text: &str) -> String {
-    text::without_credentials(&concealed().hide(text))
-}
-
-/// Another program's words, in which a variable's value may stand outside any URL.
-pub(super) fn quoted(text: &str) -> String {
-    concealed().hide_anywhere(text)
-}
-
-/// Text that must stay on one line, such as a cell or a message's argument. Our styles stay.
+/// Text that must stay on one line, such as a cell or a message's argument, with no login or token in
+/// its URLs. Our styles stay.
 pub fn inline(text: &str) -> String {
-    map_parts(text, |words| printable(&without_secrets(words)), |code| format!("{STYLE_MARK}{code}"))
+    map_words(text, |words| printable(&text::without_credentials(words)))
 }
 
-/// Text of any number of lines, as the terminal is to get it.
-pub(super) fn for_terminal(text: impl Display) -> String {
-    let lines = |words: &str| text::join(without_secrets(words).split('\n').map(printable), "\n");
-    map_parts(&text.to_string(), lines, |code| format!("\x1b{code}"))
-}
+/// The values of a project's variables. They are hidden before logins and tokens are cut out, since a
+/// value that has been cut in two would no longer be recognised.
+#[derive(Default)]
+pub(super) struct Secrets(Mutex<UrlVariables>);
 
-/// Hides the secrets in every string, keys too.
-pub(super) fn json(value: Value) -> Value {
-    match value {
-        Value::String(text) => without_secrets(&text).into(),
-        Value::Array(items) => items.into_iter().map(json).collect(),
-        Value::Object(fields) => {
-            fields.into_iter().map(|(key, field)| (without_secrets(&key), json(field))).collect()
+impl Secrets {
+    fn variables(&self) -> MutexGuard<'_, UrlVariables> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn add(&self, variables: &UrlVariables) {
+        self.variables().extend(variables);
+    }
+
+    fn remove_from(&self, text: &str) -> String {
+        text::without_credentials(&self.variables().hide(text))
+    }
+
+    /// Another program's words, in which a variable's value may stand outside any URL.
+    pub fn quoted(&self, text: &str) -> String {
+        self.variables().hide_anywhere(text)
+    }
+
+    pub fn message(&self, mut message: Message) -> Message {
+        for (_, argument) in &mut message.args {
+            *argument = map_words(argument, |words| self.variables().hide(words));
         }
-        other => other,
+        message
+    }
+
+    pub fn problem(&self, problem: &Problem) -> Problem {
+        Problem {
+            message: self.message(problem.message.clone()),
+            details: problem.details.iter().map(|detail| self.quoted(detail)).collect(),
+            hints: problem.hints.iter().map(|hint| self.message(hint.clone())).collect(),
+            ..problem.clone()
+        }
+    }
+
+    /// As [`inline`].
+    pub fn inline(&self, text: &str) -> String {
+        map_words(text, |words| printable(&self.remove_from(words)))
+    }
+
+    /// Text of any number of lines, as the terminal is to get it.
+    pub fn for_terminal(&self, text: impl Display) -> String {
+        let lines = |words: &str| text::join(self.remove_from(words).split('\n').map(printable), "\n");
+        map_parts(&text.to_string(), lines, |code| format!("\x1b{code}"))
+    }
+
+    /// Hides the secrets in every string, keys too.
+    pub fn json(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => self.remove_from(&text).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.json(item)).collect(),
+            Value::Object(fields) => {
+                fields.into_iter().map(|(key, field)| (self.remove_from(&key), self.json(field))).collect()
+            }
+            other => other,
+        }
     }
 }
 
@@ -105,7 +137,7 @@ mod tests {
     fn only_our_own_styles_reach_the_terminal() {
         let line = styled(BAD, "a\x1b[1m\x1b]0;T\x07\0[2J") + "\n\u{9b}";
         assert_eq!(
-            for_terminal(line),
+            Secrets::default().for_terminal(line),
             "\x1b[1m\x1b[31ma\\u{1b}[1m\\u{1b}]0;T\\u{7}\\u{0}[2J\x1b[0m\n\\u{9b}"
         );
     }
@@ -113,12 +145,24 @@ mod tests {
     #[test]
     fn a_token_goes_and_the_style_after_it_stays() {
         let cell = inline(&styled(BOLD, "a\nhttps://me:a/b@h.test/x?sig=1"));
-        assert_eq!(for_terminal(cell), "\x1b[1ma\\nhttps://h.test/x\x1b[0m");
+        assert_eq!(Secrets::default().for_terminal(cell), "\x1b[1ma\\nhttps://h.test/x\x1b[0m");
+    }
+
+    #[test]
+    fn a_variable_is_hidden_whole_even_where_a_token_would_be_cut() {
+        crate::messages::init(Some("en"));
+        let (mut variables, secrets) = (UrlVariables::default(), Secrets::default());
+        variables.read("-f https://h.test/a?token=${T}", |_| Some("front)SEKRET".into()));
+        secrets.add(&variables);
+        let message = torchup_core::msg!("io-failed", reason = "https://h.test/a?token=front)SEKRET");
+        let shown = secrets.for_terminal(secrets.message(message));
+        assert!(shown.ends_with("https://h.test/a?token=${T}"), "{shown}");
     }
 
     #[test]
     fn json_keeps_its_values_and_loses_its_secrets() {
-        let value = json(serde_json::json!({"https://a:b@h.test": ["\u{9b}\u{202e}", "http://t@h.test/x"]}));
+        let value = Secrets::default()
+            .json(serde_json::json!({"https://a:b@h.test": ["\u{9b}\u{202e}", "http://t@h.test/x"]}));
         assert_eq!(json_text(&value.to_string()), r#"{"https://h.test":["\u009b\u202e","http://h.test/x"]}"#);
     }
 }

@@ -1,12 +1,8 @@
 //! Columns, aligned by display width.
 
-use std::sync::LazyLock;
-
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::safe;
-
-pub static IS_LEGACY_CONSOLE: LazyLock<bool> = LazyLock::new(torchup_host::system::console_widens_symbols);
 
 /// The symbols whose width depends on the font, and what stands for each.
 const SYMBOLS: [(char, &str); 17] = [
@@ -29,10 +25,24 @@ const SYMBOLS: [(char, &str); 17] = [
     ('×', "x"),
 ];
 
-/// A cell as this console can keep it in line.
-pub fn drawable(cell: &str) -> String {
-    let symbols = if *IS_LEGACY_CONSOLE { &SYMBOLS[..] } else { &[] };
-    symbols.iter().fold(safe::inline(cell), |cell, (symbol, plain)| cell.replace(*symbol, plain))
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Symbols {
+    #[default]
+    Unicode,
+    /// For a legacy console, which draws the symbols wider than it counts them.
+    Ascii,
+}
+
+impl Symbols {
+    pub fn of_this_console() -> Self {
+        if torchup_host::system::console_widens_symbols() { Self::Ascii } else { Self::Unicode }
+    }
+
+    /// A cell as the console can keep it in line.
+    pub fn drawable(self, cell: &str) -> String {
+        let replaced = if self == Self::Ascii { &SYMBOLS[..] } else { &[] };
+        replaced.iter().fold(safe::inline(cell), |cell, (symbol, plain)| cell.replace(*symbol, plain))
+    }
 }
 
 /// Colour codes take no room.
@@ -59,24 +69,23 @@ pub fn shorten(text: &str, columns: usize) -> String {
     text.chars().take_while(fits).chain("...".chars()).collect()
 }
 
-/// Prints the rows under a bold header.
-pub fn print(header: &[String], rows: &[Vec<String>]) {
-    let cells = |row: &[String]| row.iter().map(|cell| drawable(cell)).collect::<Vec<_>>();
-    let all = || [header].into_iter().chain(rows.iter().map(Vec::as_slice)).map(cells);
-    let widest =
-        |column: usize| all().filter_map(|row| row.get(column).map(|cell| width(cell))).max().unwrap_or(0);
+/// The header and then the rows, with each cell passed through `drawable`.
+pub(super) fn lines(
+    header: &[String],
+    rows: &[Vec<String>],
+    drawable: impl Fn(&str) -> String,
+) -> Vec<String> {
+    let all = [header].into_iter().chain(rows.iter().map(Vec::as_slice));
+    let all: Vec<Vec<String>> = all.map(|row| row.iter().map(|cell| drawable(cell)).collect()).collect();
+    let widest = |column: usize| {
+        all.iter().filter_map(|row| row.get(column).map(|cell| width(cell))).max().unwrap_or(0)
+    };
     let widths: Vec<usize> = (0..header.len()).map(widest).collect();
-    for (number, row) in all().enumerate() {
-        let line = torchup_core::text::join(
-            row.iter().zip(&widths).map(|(cell, &columns)| pad(cell, columns)),
-            "  ",
-        );
-        super::out(if number == 0 {
-            super::styled(super::BOLD, line.trim_end())
-        } else {
-            line.trim_end().to_owned()
-        });
-    }
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, &columns)| pad(cell, columns));
+        torchup_core::text::join(cells, "  ").trim_end().to_owned()
+    };
+    all.iter().map(line).collect()
 }
 
 #[cfg(test)]
@@ -87,6 +96,7 @@ mod tests {
     fn chinese_takes_two_columns_and_colour_none() {
         assert_eq!(pad("显存", 6), "显存  ");
         assert_eq!(width(&safe::styled(crate::render::BOLD, "GPU")), 3);
+        assert_eq!(Symbols::Ascii.drawable("±2°C"), "+-2C");
         assert_eq!(shorten("训练一个模型", 8), "训练...");
     }
 }

@@ -4,9 +4,9 @@ use torchup_core::proof::{Check, Status};
 use torchup_core::{msg, text};
 use torchup_ops::prove::{Verification, title};
 
-use super::{BAD, CAUTION, GOOD, is_verbose, row, styled, subrow};
+use super::{BAD, CAUTION, Console, GOOD, styled};
 
-fn show_versions(verification: &Verification) {
+fn show_versions(console: &Console, verification: &Verification) {
     let versions = &verification.versions;
     let mut parts: Vec<String> = versions.torch.iter().map(|torch| format!("torch {torch}")).collect();
     parts.extend(versions.cuda.iter().map(|cuda| format!("CUDA {cuda}")));
@@ -18,16 +18,20 @@ fn show_versions(verification: &Verification) {
     );
     parts.extend(versions.companions.iter().map(|(name, version)| format!("{name} {version}")));
     parts.extend(versions.python.iter().map(|python| format!("Python {python}")));
-    row(
+    console.row(
         msg!("label-verify"),
         if parts.is_empty() { verification.env.display().to_string() } else { text::list(parts) },
     );
     if !versions.devices.is_empty() {
-        subrow(msg!("verify-sees", count = versions.devices.len(), names = text::list(&versions.devices)));
+        console.subrow(msg!(
+            "verify-sees",
+            count = versions.devices.len(),
+            names = text::list(&versions.devices)
+        ));
     }
 }
 
-fn show_passed(verification: &Verification) {
+fn show_passed(console: &Console, verification: &Verification) {
     let passed = || {
         verification.checks.iter().filter(|check| {
             check.status == Status::Passed && !["import", "cuda", "device"].contains(&&*check.name)
@@ -38,13 +42,15 @@ fn show_passed(verification: &Verification) {
         places.extend((!places.contains(&check.gpu)).then_some(check.gpu));
     }
     for place in places {
-        let timed = |check: &Check| match check.milliseconds.filter(|_| is_verbose()) {
-            Some(milliseconds) => format!("{} ({milliseconds} ms)", title(&check.name)),
-            None => title(&check.name),
+        let timed = |check: &Check| match check.milliseconds {
+            Some(milliseconds) if console.is_verbose() => {
+                format!("{} ({milliseconds} ms)", title(&check.name))
+            }
+            _ => title(&check.name),
         };
         let checks = text::list(passed().filter(|check| check.gpu == place).map(timed));
         let place = place.map_or_else(|| "CPU".to_owned(), |index| format!("GPU {index}"));
-        subrow(msg!(
+        console.subrow(msg!(
             "verify-passed",
             word = styled(GOOD, msg!("verify-passed-word")),
             place = place,
@@ -53,18 +59,18 @@ fn show_passed(verification: &Verification) {
     }
 }
 
-pub fn show(verification: &Verification) {
-    show_versions(verification);
-    show_passed(verification);
+pub fn show(console: &Console, verification: &Verification) {
+    show_versions(console, verification);
+    show_passed(console, verification);
     for check in &verification.checks {
         let is_covered =
             verification.not_run.is_some() && check.gpu.is_none() && check.milliseconds.is_none();
         match check.status {
             Status::Failed => {
-                subrow(styled(BAD, msg!("verify-check-failed", check = title(&check.name))));
+                console.subrow(styled(BAD, msg!("verify-check-failed", check = title(&check.name))));
             }
             Status::NotRun if !is_covered => {
-                subrow(msg!(
+                console.subrow(msg!(
                     "verify-check-not-run",
                     check = title(&check.name),
                     why = check.detail.as_deref().unwrap_or_default()
@@ -74,6 +80,6 @@ pub fn show(verification: &Verification) {
         }
     }
     if let Some(why) = verification.not_run {
-        subrow(styled(CAUTION, msg!("verify-gpu-not-run", why = why.message())));
+        console.subrow(styled(CAUTION, msg!("verify-gpu-not-run", why = why.message())));
     }
 }

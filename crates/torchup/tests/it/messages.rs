@@ -94,6 +94,45 @@ fn the_code_gives_each_message_the_arguments_it_uses() {
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
+/// The starts of the ids that the code builds from a name.
+const BUILT: [&str; 12] = [
+    "bench-verdict-",
+    "bench-work-",
+    "check-",
+    "config-key-",
+    "details-feature-",
+    "explain-here-",
+    "fault-",
+    "skipped-",
+    "toolkit-step-",
+    "tune-setting-",
+    "tune-verdict-",
+    "tune-workload-",
+];
+
+/// The help texts have a test of their own, against the command line.
+#[test]
+fn every_message_is_used() {
+    let crates = places::entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    let probes = crates.iter().flat_map(|folder| places::entries(&folder.join("probes")));
+    let files = crates.iter().flat_map(|folder| sources(&folder.join("src"))).chain(probes);
+    let mut code = String::new();
+    for file in files.filter(|file| file.is_file() && !file.ends_with("tests.rs")) {
+        code.extend(std::fs::read_to_string(file).unwrap().split("#[cfg(test)]\nmod tests {").next());
+    }
+    let quoted: BTreeSet<&str> = code.split('"').collect();
+    // A name may be a string, or a variant of an enum.
+    let plain = |name: &str| name.replace(['-', '_'], "").to_lowercase();
+    let names: BTreeSet<String> =
+        code.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).map(plain).collect();
+    let is_built = |id: &str| {
+        let name = BUILT.iter().find_map(|start| id.trim_end_matches("--fix").strip_prefix(start));
+        name.is_some_and(|name| names.contains(&plain(name)))
+    };
+    let is_used = |id: &str| quoted.contains(id) || is_built(id) || id.starts_with("help");
+    assert_eq!(catalog("en").into_keys().filter(|id| !is_used(id)).collect::<Vec<_>>(), [""; 0]);
+}
+
 #[test]
 fn the_locale_chooses_the_language_and_the_option_overrules_it() {
     let sandbox = Sandbox::new();

@@ -103,7 +103,7 @@ pub fn nodes_refused(snapshot: &Snapshot) -> Option<Finding> {
                 .step(Who::Owner, msg!("doctor-container-lost-fix"), [])
                 .step(
                     Who::Administrator,
-                    msg!("doctor-container-lost-lasting"),
+                    msg!("doctor-container-lost-persistent"),
                     lines(&["sudo nvidia-ctk system create-dev-char-symlinks --create-all"]),
                 )
         }

@@ -8,7 +8,7 @@ use torchup_core::hardware::Attributes;
 use torchup_core::machine::DriverFailure;
 
 use super::kernels::Kernels;
-use super::{Card, Event, Job, Order, random};
+use super::{BenchTask, Card, Event, Job, random};
 use crate::driver::child::send;
 use crate::driver::context::{Buffer, Context};
 use crate::driver::cuda::Cuda;
@@ -251,10 +251,10 @@ fn peers(benches: &[Bench]) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::driver) fn serve(order: &Order) -> super::Result<()> {
+pub(in crate::driver) fn serve(task: &BenchTask) -> super::Result<()> {
     let (cuda, nvml) = (Cuda::open()?, Nvml::open().ok());
-    let open = |card| Bench::open(&cuda, nvml.as_ref(), card, order.size);
-    let done = match &order.job {
+    let open = |card| Bench::open(&cuda, nvml.as_ref(), card, task.size);
+    let done = match &task.job {
         Job::Rates(card) => open((0, card)).and_then(|bench| bench.rates()),
         Job::Peers(cards) => {
             (0..).zip(cards).map(open).collect::<Result<Vec<_>>>().and_then(|all| peers(&all))

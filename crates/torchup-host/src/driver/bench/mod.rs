@@ -32,7 +32,7 @@ pub enum Job {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Order {
+pub struct BenchTask {
     pub job: Job,
     /// Of each buffer; `None` chooses it.
     pub size: Option<u64>,
@@ -64,7 +64,7 @@ pub enum Event {
     Finished,
 }
 
-impl Order {
+impl BenchTask {
     /// For `CUDA_VISIBLE_DEVICES`: the child sees these cards, in this order, and no others.
     pub fn visible(&self) -> String {
         match &self.job {

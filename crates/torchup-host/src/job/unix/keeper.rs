@@ -56,9 +56,10 @@ impl Channel {
 /// If these are a keeper's arguments, does its work and returns true.
 pub fn serve_hidden(arguments: &[OsString]) -> bool {
     let [_, first, descriptor, program, rest @ ..] = arguments else { return false };
-    let Some(descriptor) =
-        descriptor.to_str().and_then(|number| number.parse().ok()).filter(|_| first == ARGUMENT)
-    else {
+    if first != ARGUMENT {
+        return false;
+    }
+    let Some(descriptor) = descriptor.to_str().and_then(|number| number.parse().ok()) else {
         return false;
     };
     // SAFETY: torchup passed this descriptor for us alone, and fcntl has shown that it is open.

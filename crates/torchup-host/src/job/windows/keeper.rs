@@ -18,7 +18,7 @@ use crate::process::launch::Child;
 pub const ARGUMENT: &str = "__keeper";
 
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct KeeperOptions {
     /// The inherited handle of the pipe for [`News`].
     pub channel: usize,
     pub ignores_ctrl_c: bool,
@@ -33,9 +33,12 @@ pub enum News {
 
 /// If these are a keeper's arguments, does its work and returns true.
 pub fn serve_hidden(arguments: &[OsString]) -> bool {
-    let [_, first, order, program, rest @ ..] = arguments else { return false };
-    let order = order.to_str().filter(|_| first == ARGUMENT).and_then(|json| serde_json::from_str(json).ok());
-    let Some(Order { channel, ignores_ctrl_c }) = order else { return false };
+    let [_, first, options, program, rest @ ..] = arguments else { return false };
+    if first != ARGUMENT {
+        return false;
+    }
+    let options = options.to_str().and_then(|json| serde_json::from_str(json).ok());
+    let Some(KeeperOptions { channel, ignores_ctrl_c }) = options else { return false };
     if !super::hand_down(channel as RawHandle, false) {
         return false;
     }

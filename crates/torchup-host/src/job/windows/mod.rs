@@ -29,7 +29,7 @@ use crate::process::launch::{Child, LogEntry};
 use crate::process::{self, End};
 use crate::windows::console;
 pub use keeper::serve_hidden;
-use keeper::{News, Order};
+use keeper::{KeeperOptions, News};
 
 const MOST_MEMBERS: usize = 4096;
 /// The exit code of the processes that force ends.
@@ -52,9 +52,7 @@ pub struct Job {
 
 extern "system" fn on_console_event(event: u32) -> i32 {
     let is_key = event <= CTRL_BREAK_EVENT;
-    if let Some(tell) =
-        ON_INTERRUPT.lock().unwrap_or_else(PoisonError::into_inner).as_ref().filter(|_| is_key)
-    {
+    if is_key && let Some(tell) = ON_INTERRUPT.lock().unwrap_or_else(PoisonError::into_inner).as_ref() {
         tell(Event::Interrupt);
     }
     is_key.into()
@@ -119,10 +117,12 @@ impl Job {
     ) -> Result<Self> {
         let program = super::locate(command).ok_or_else(|| cannot_start(command, true, ""))?;
         let (reader, writer) = io::pipe()?;
-        let order =
-            Order { channel: writer.as_raw_handle() as usize, ignores_ctrl_c: console::ignores_ctrl_c() };
+        let options = KeeperOptions {
+            channel: writer.as_raw_handle() as usize,
+            ignores_ctrl_c: console::ignores_ctrl_c(),
+        };
         let mut keeper = Command::new(std::env::current_exe()?);
-        keeper.arg(keeper::ARGUMENT).arg(serde_json::to_string(&order).map_err(io::Error::other)?);
+        keeper.arg(keeper::ARGUMENT).arg(serde_json::to_string(&options).map_err(io::Error::other)?);
         super::copy_variables(command, keeper.arg(program).args(command.get_args()));
         let exception = LastException::ask_for(&mut keeper).ok();
         for handle in claim.map(File::as_raw_handle).into_iter().chain([writer.as_raw_handle()]) {
@@ -158,7 +158,7 @@ impl Job {
             entry.end(&End::Exited(code).describe());
             tell(Event::Exited(End::Exited(code)));
             // A keeper with a console of its own cannot be signalled, and would keep that console's host in the job.
-            let holding_keeper = Some(news).filter(|_| console::attached().contains(&leader));
+            let holding_keeper = console::attached().contains(&leader).then_some(news);
             while pids(&followed).iter().any(|&pid| pid != leader) {
                 std::thread::sleep(Duration::from_millis(50));
             }

@@ -7,11 +7,10 @@ use torchup_core::problem::{Exit, Result};
 use torchup_core::toolkit::Supplier;
 use torchup_host::env::activation;
 use torchup_host::places;
-pub use torchup_ops::toolkit::Report;
+use torchup_ops::Context;
 use torchup_ops::toolkit::install;
 
-use crate::args::options::Global;
-use crate::render;
+use crate::render::{self, Console};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -21,16 +20,16 @@ pub struct Args {
     with_compiler: bool,
 }
 
-pub fn run(args: &Args, name: Option<&Path>, global: &Global) -> Result<Exit> {
+pub fn run(args: &Args, name: Option<&Path>, context: &Context, console: &Console) -> Result<Exit> {
     let from =
         args.from.as_deref().map(|from| if from == "conda" { Supplier::Conda } else { Supplier::Wheels });
-    let (env, report): (_, Report) = install(&global.context(), name, from, args.with_compiler)?;
-    render::row("nvcc", super::list::summary(&report.toolkit));
+    let (env, report) = install(context, name, from, args.with_compiler)?;
+    console.row("nvcc", render::toolkit::summary(&report.toolkit));
     let activate = activation::command(&env, places::shell());
-    render::out(if report.changed {
+    console.out(if report.changed {
         msg!("toolkit-installed", activate = activate)
     } else {
         msg!("toolkit-unchanged")
     });
-    Ok(render::finish(&report, None))
+    Ok(console.finish(&report, None))
 }

@@ -1,17 +1,16 @@
 //! `torchup toolkit`: nvcc and its tools, matched to an env's torch.
 
-pub mod check;
-pub mod install;
-pub mod list;
-pub mod system;
+mod check;
+mod install;
+mod system;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use torchup_core::env::Env;
 use torchup_core::problem::{Exit, Result};
-use torchup_host::env;
+use torchup_ops::Context;
+use torchup_ops::toolkit::list::list;
 
-use crate::args::options::Global;
+use crate::render::{self, Console};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -29,19 +28,16 @@ enum Action {
     System(system::Args),
 }
 
-/// A toolkit is of use without Python too, so only an env that was named must exist.
-fn env_if_any(name: Option<&Path>) -> Result<Option<Env>> {
-    env::for_reading(name, Path::new("."))
-        .map(Some)
-        .or_else(|problem| name.map_or(Ok(None), |_| Err(problem)))
-}
-
-pub fn run(args: &Args, global: &Global) -> Result<Exit> {
+pub fn run(args: &Args, context: &Context, console: &Console) -> Result<Exit> {
     let name = args.env.as_deref();
     match &args.action {
-        Action::List => Ok(list::run(env_if_any(name)?.as_ref())),
-        Action::Install(install) => install::run(install, name, global),
-        Action::Check(check) => check::run(check, env_if_any(name)?.as_ref(), global),
-        Action::System(system) => system::run(system, env_if_any(name)?.as_ref()),
+        Action::List => {
+            let report = list(context, name)?;
+            render::toolkit::show_list(console, &report);
+            Ok(console.finish(&report, None))
+        }
+        Action::Install(install) => install::run(install, name, context, console),
+        Action::Check(check) => check::run(check, name, context, console),
+        Action::System(system) => system::run(system, name, context, console),
     }
 }

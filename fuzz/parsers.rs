@@ -225,7 +225,11 @@ fn settings(bytes: &[u8]) {
         let again = config::Document::parse(&document.to_string()).unwrap();
         assert!(config::KEYS.iter().all(|key| again.get(key).ok() == document.get(key).ok()));
     }
-    let _ = (mirror::List::parse(text), conda::condarc::mirror(text), network::netrc_login(text, "a.test"));
+    let _ = (
+        mirror::List::parse(text),
+        conda::condarc::Condarc::parse(text).mirror(&|_| None),
+        network::netrc_login(text, "a.test"),
+    );
     let _ = ["a.test", "10.0.0.1", "[::1]"].map(|host| network::bypasses_proxy(text, host, 443));
     let _ = ["a.py", "a.sh", "a.ipynb"].map(|name| check::scripts::settings(Path::new(name), text));
 }
@@ -239,7 +243,7 @@ fn outputs(bytes: &[u8]) {
         let _ = (wheel.fits_platform(Platform::MacosArm64), mirror::relocated(&wheel.location, PAGE));
     }
     let _ = (smi::parse_gpus(text, &smi::GPU_FIELDS), smi::parse_processes(text, "GPU-a0"));
-    let _ = (network::content_range(text), modules::cause(text), conda::request::is_unsolved(text));
+    let _ = (network::content_range(text), modules::cause(text), conda::is_unsolved(text));
     let _ =
         (answers::versions(text), answers::Failure::of(text), answers::files(text), answers::indexes(text));
     let _ = answers::installs(text, &text.lines().map(str::to_owned).collect::<Vec<_>>());

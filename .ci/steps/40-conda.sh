@@ -53,6 +53,17 @@ says "Nothing to do"
 "$TORCHUP" verify --json >"$SCRATCH/said"
 says "$HOME/.conda/envs/demo"
 
+echo "a file that was purged from a conda package comes back"
+rm "$HOME/.conda/envs/demo/bin/zstd"
+setup --no-index
+"$HOME/.conda/envs/demo/bin/zstd" --version
+
+echo "a pin that conda-forge cannot meet is an error, and the env stays"
+sed 's/zstd/zstd=0.1/' environment.yml >../unmet.yml
+setup --no-index -r ../unmet.yml >"$SCRATCH/said" 2>&1 && exit 1
+says "--unpin zstd"
+"$HOME/.conda/envs/demo/bin/zstd" --version
+
 echo "conda may not put its own torch over the wheels"
 "$private" install --dry-run --prefix "$HOME/.conda/envs/demo" -c conda-forge pytorch-cpu >"$SCRATCH/said" 2>&1 && exit 1
 says "pin on pytorch"

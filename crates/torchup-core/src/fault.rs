@@ -95,6 +95,7 @@ codes! {
     EnvUnreadable = "env-unreadable",
     EnvChangeUnfinished = "env-change-unfinished",
     EnvMoved = "env-moved",
+    KnownBadBuild = "known-bad-build",
     VerifyFailed = "verify-failed",
     DriverLibraryMissing = "driver-library-missing",
     DriverHangs = "driver-hangs",

@@ -62,6 +62,9 @@ impl Description {
 pub struct Target {
     pub platform: Platform,
     pub glibc: Option<MajorMinor>,
+    /// Known only on the Mac itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub macos: Option<MajorMinor>,
     #[serde(rename = "gpus")]
     pub cards: Vec<Card>,
     pub driver: Option<DriverVersion>,
@@ -175,7 +178,8 @@ impl Target {
         };
         let described =
             !own_driver || description.glibc.is_some_and(|given| Some(given) != machine.system.glibc);
-        Ok((Self { platform, glibc, cards, driver, cuda, described }, notes))
+        let macos = if same_platform { machine.system.macos() } else { None };
+        Ok((Self { platform, glibc, macos, cards, driver, cuda, described }, notes))
     }
 
     pub fn driver_support(&self, cuda: MajorMinor, catalog: &Catalog) -> DriverSupport {

@@ -81,6 +81,15 @@ impl Wheel {
         };
         self.platform_tags.split('.').filter_map(of_tag).min()
     }
+
+    /// The oldest macOS that the wheel's tags allow.
+    pub fn macos(&self) -> Option<MajorMinor> {
+        let of_tag = |tag: &str| match tag.split('_').collect::<Vec<_>>()[..] {
+            ["macosx", major, minor, ..] => Some(MajorMinor::new(major.parse().ok()?, minor.parse().ok()?)),
+            _ => None,
+        };
+        self.platform_tags.split('.').filter_map(of_tag).min()
+    }
 }
 
 /// The wheels that a simple-index page or a flat page of links offers. Yanked ones are left out.

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use torchup_core::project::conda::Departures;
 use torchup_core::python::PythonVersion;
 use torchup_core::requirement::Requirement;
 pub use torchup_core::sources::Options as SourceOptions;
@@ -73,6 +74,7 @@ pub struct CondaOptions {
     pub prefix: Option<PathBuf>,
     pub torch_from: Option<TorchFrom>,
     pub allowed_channels: Vec<String>,
+    pub departures: Departures,
 }
 
 impl CondaOptions {

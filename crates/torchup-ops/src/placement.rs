@@ -49,7 +49,7 @@ fn channels(options: &SetupOptions, project: &Project) -> Result<(Vec<String>, V
     if let Some(Value::List(saved)) = config::get("conda-channels")? {
         allowed.extend(saved);
     }
-    Ok(rules::other_channels(file, &allowed))
+    Ok(file.other_channels(&allowed))
 }
 
 enum Found {

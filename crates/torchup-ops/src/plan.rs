@@ -73,7 +73,10 @@ pub fn plan(
         Ok(chosen) => {
             let outline = Lock::outline(&chosen.plan, chosen.conda, existing.as_ref());
             let changes = changes(&outline, existing.as_ref()).into_iter().filter_map(change).collect();
-            Outcome::new(Report { decision, changes, plan: Some(chosen.plan) }, None)
+            Outcome::new(
+                Report { decision, changes, plan: Some(chosen.plan) },
+                request.unmet_conda_file.clone(),
+            )
         }
         Err(problem) => Outcome::new(Report { decision, changes: Vec::new(), plan: None }, Some(problem)),
     })

@@ -14,7 +14,7 @@ use torchup_core::requirement::Markers;
 use torchup_core::resolve::date::{self, OwnDate};
 use torchup_core::resolve::retry::{Attempt, Retries, Retry};
 use torchup_core::resolve::search::Reach;
-use torchup_core::resolve::{ResolveError, Terms};
+use torchup_core::resolve::{Failure, ResolveError, Terms};
 use torchup_core::select::{Choice, Source};
 use torchup_core::version::Variant;
 use torchup_core::{msg, text};
@@ -217,13 +217,21 @@ impl Setup<'_> {
             self.require_cuda()?;
         }
         let state = installer.prepare(&plan, chosen.conda.clone(), before)?;
-        if let Some((conda, installed)) = chosen.conda.as_ref().zip(state.conda.as_ref()) {
+        if let Some(conda) = &chosen.conda {
             let markers = Markers::new(request.target.platform, plan.python);
             let is_named = |name: &str| request.project.wants(name, &markers).is_some();
-            plan = conda.rest_of(plan, is_named, &installed.filled, &packages::family(&state.env));
+            plan = conda.rest_of(plan, is_named, &state, &packages::family(&state.env));
         }
-        let lock =
-            Lock { conda: chosen.conda.clone(), ..installer.solve(&plan, self.terms(&state)?, &state)? };
+        let solved = installer.solve(&plan, self.terms(&state)?, &state).map_err(|mut error| {
+            if let Some(file) = &request.project.conda
+                && error.failure != Failure::Other
+            {
+                let hints = file.hints_for_wheels(&error.problem.details);
+                error.problem.hints.extend(hints);
+            }
+            error
+        });
+        let lock = Lock { conda: chosen.conda.clone(), ..solved? };
         self.require_cuda()?;
         Ok((lock, state))
     }

@@ -192,6 +192,7 @@ impl Sources {
     }
 
     pub fn conda_at_hand(&self) -> Option<Conda> {
+        self.context.notifier.conceal(&conda::condarc::variables());
         Some(Conda::new(conda::find()?, &self.storage, &self.network))
     }
 

@@ -71,6 +71,7 @@ pub fn extend(catalog_text: &str, evidence: &Evidence, today: &str) -> Result<St
                     .map(|(key, codes)| (key, numbers(codes))),
             );
             build.extend(row.glibc.map(|glibc| ("glibc", glibc.to_string())));
+            build.extend(row.macos.map(|macos| ("macos", macos.to_string())));
             build.insert("confidence", if is_measured { "measured" } else { "inferred" }.into());
             build.insert("sources", array([SOURCE]));
             append(&mut document, "builds", build)?;

@@ -46,7 +46,7 @@ pub enum DriverSupport {
 }
 
 /// Upper-case words, split between letters and digits, so that `rtx3090ti` reads as `RTX 3090 TI`.
-fn words(name: &str) -> Vec<String> {
+pub(super) fn words(name: &str) -> Vec<String> {
     let upper = name.to_ascii_uppercase();
     let runs = upper.as_bytes().chunk_by(|a, b| {
         a.is_ascii_digit() && b.is_ascii_digit() || a.is_ascii_alphabetic() && b.is_ascii_alphabetic()

@@ -1,5 +1,6 @@
 //! What is known of PyTorch's builds, NVIDIA's drivers and NVIDIA's cards: `data/catalog.toml`.
 
+mod defects;
 mod hardware;
 mod newer;
 
@@ -9,6 +10,7 @@ use std::sync::LazyLock;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use defects::Defect;
 pub use hardware::{Architecture, DriverRow, DriverSupport};
 pub use newer::LiveRelease;
 
@@ -27,6 +29,8 @@ pub struct Catalog {
     /// Oldest first.
     pub releases: Vec<Release>,
     pub builds: Vec<BuildRow>,
+    pub conda_forge: Vec<CondaForgeRow>,
+    pub defects: Vec<Defect>,
     pub drivers: Vec<DriverRow>,
     pub architectures: Vec<Architecture>,
     pub cards: BTreeMap<Capability, Vec<String>>,
@@ -99,7 +103,23 @@ pub struct BuildRow {
     #[serde(default)]
     pub ptx: Vec<u32>,
     pub glibc: Option<MajorMinor>,
+    pub macos: Option<MajorMinor>,
     pub confidence: Confidence,
+    pub sources: Vec<String>,
+}
+
+/// The kernels of conda-forge's builds for some versions of CUDA. The first row that fits counts.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CondaForgeRow {
+    pub cuda: Vec<MajorMinor>,
+    pub platform: Option<Platform>,
+    /// The first series of torch that it holds for.
+    pub from: Option<MajorMinor>,
+    /// The build for a Jetson.
+    #[serde(default)]
+    pub tegra: bool,
+    pub sass: Vec<u32>,
     pub sources: Vec<String>,
 }
 
@@ -129,6 +149,7 @@ pub struct Build {
     pub variant: Variant,
     pub sass: Vec<u32>,
     pub glibc: Option<MajorMinor>,
+    pub macos: Option<MajorMinor>,
     pub on_pypi: bool,
     pub confidence: Confidence,
 }
@@ -183,6 +204,7 @@ impl Catalog {
             variant: row.variant.clone(),
             sass: row.sass.clone(),
             glibc: row.glibc,
+            macos: row.macos,
             on_pypi: row.variant == on_pypi,
             confidence: row.confidence,
         })
@@ -200,6 +222,7 @@ impl Catalog {
                 variant: variant.clone(),
                 sass: nearest.map(|row| row.sass.clone()).unwrap_or_default(),
                 glibc: None,
+                macos: None,
                 on_pypi: false,
                 confidence: Confidence::Assumed,
             }
@@ -243,6 +266,10 @@ mod tests {
                 "{row:?}"
             );
             assert!(row.sources.iter().all(|source| catalog.sources.contains_key(source)), "{row:?}");
+        }
+        let of_defects = catalog.defects.iter().map(|defect| &defect.sources);
+        for sources in catalog.conda_forge.iter().map(|row| &row.sources).chain(of_defects) {
+            assert!(!sources.is_empty() && sources.iter().all(|source| catalog.sources.contains_key(source)));
         }
     }
 

@@ -1,10 +1,14 @@
 //! Decisions about conda envs: their names, their channels, what conda is asked for, and its builds of torch.
 
+mod blame;
 pub mod builds;
 pub mod condarc;
 pub mod request;
+pub(crate) mod version;
 
 use serde::Deserialize;
+
+pub use blame::is_unsolved;
 
 use crate::machine::Platform;
 use crate::message::Message;
@@ -76,18 +80,6 @@ pub fn default_name(file: Option<&CondaFile>, folder_name: &str) -> String {
     wishes.map(tidy_name).find(|name| !name.is_empty()).unwrap_or_else(|| "torch".to_owned())
 }
 
-/// The file's channels other than conda-forge: those that the user allows, and the rest.
-pub fn other_channels(file: &CondaFile, allowed: &[String]) -> (Vec<String>, Vec<String>) {
-    let of_specs = file.specs.iter().filter_map(|spec| spec.value.channel.as_ref());
-    let mut named: Vec<String> = Vec::new();
-    for channel in file.channels.iter().chain(of_specs).map(|channel| channel.trim_end_matches('/')) {
-        if ![CONDA_FORGE, "nodefaults"].contains(&channel) && !named.iter().any(|other| other == channel) {
-            named.push(channel.to_owned());
-        }
-    }
-    named.into_iter().partition(|channel| allowed.iter().any(|one| one.trim_end_matches('/') == channel))
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -101,14 +93,6 @@ mod tests {
         assert_eq!(default_name(Some(&named("base")), "my repo (2)"), "my-repo-2");
         assert_eq!(default_name(Some(&named("../../etc")), "repo"), "etc");
         assert_eq!(default_name(None, "目标检测"), "目标检测");
-    }
-
-    #[test]
-    fn only_the_allowed_channels_of_the_file_are_used() {
-        let channels = ["pytorch", "conda-forge", "bioconda", "nodefaults"].map(String::from).to_vec();
-        let file = CondaFile { channels, ..CondaFile::default() };
-        let allowed = ["bioconda".to_owned(), "nvidia".to_owned()];
-        assert_eq!(other_channels(&file, &allowed), (vec!["bioconda".into()], vec!["pytorch".into()]));
     }
 
     proptest! {

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Package, TORCH_PACKAGES};
+use super::blame::Blame;
+use super::{CONDA_FORGE, Package, TORCH_PACKAGES};
 use crate::catalog::FAMILY;
-use crate::env::{CondaState, InstalledFamily};
+use crate::env::{CondaState, EnvState, InstalledFamily};
 use crate::message::Message;
 use crate::plan::{Plan, holding};
-use crate::project::conda::{CondaFile, CondaSpec};
+use crate::problem::Problem;
+use crate::project::conda::{CondaFile, CondaSpec, relaxing_hints, same_wheel};
 use crate::project::{Located, Origin, Project};
 use crate::python::PythonVersion;
 use crate::requirement::Requirement;
@@ -18,6 +20,17 @@ use crate::select::{Choice, Source};
 use crate::version::{MajorMinor, Version};
 use crate::{msg, text};
 
+/// One package for conda to install.
+#[derive(Debug, Clone)]
+pub struct Wanted {
+    pub written: Located<CondaSpec>,
+    /// As far as it has given way.
+    pub spec: CondaSpec,
+    /// What may stand for it.
+    wheel: Option<Requirement>,
+    is_incidental: bool,
+}
+
 #[derive(Debug, Clone)]
 pub struct CondaRequest {
     pub python: PythonVersion,
@@ -25,7 +38,7 @@ pub struct CondaRequest {
     pub exact_python: Option<Version>,
     /// These never give way.
     pub fixed: Vec<String>,
-    pub wanted: Vec<CondaSpec>,
+    pub wanted: Vec<Wanted>,
     /// What conda could not supply, and a wheel stands for.
     pub wheels: Vec<Requirement>,
     /// Those of the torch family that come as wheels, in place of any that conda has installed.
@@ -38,6 +51,9 @@ pub struct CondaRequest {
     pub glibc: Option<MajorMinor>,
     /// Beside conda-forge.
     pub channels: Vec<String>,
+    /// Those of the file's channels, allowed or not, that it prefers to conda-forge.
+    pub preferred_channels: Vec<String>,
+    pub unused_channels: Vec<String>,
 }
 
 /// What an env remembers of the last request, so that the same request costs no second solve.
@@ -51,89 +67,100 @@ pub struct Filled {
     pub wheels: Vec<Requirement>,
 }
 
-/// The requirement that a wheel would have to meet; `None` for what only conda can install.
-pub fn as_wheel(spec: &CondaSpec) -> Option<Requirement> {
-    let specs = vec![Located { value: spec.clone(), origin: Origin::Default }];
-    let mut project =
-        Project { conda: Some(CondaFile { specs, ..CondaFile::default() }), ..Project::default() };
-    project.translate_conda();
-    project.requirements.pop().map(|need| need.value)
-}
-
-/// Whether conda failed for want of a solution, and not for the network or the disk.
-pub fn is_unsolved(complaint: &str) -> bool {
-    ["Could not solve", "PackagesNotFound", "ResolvePackageNotFound", "Unsatisfiable", "nothing provides"]
-        .iter()
-        .any(|sign| complaint.contains(sign))
-}
-
-/// The names that a failed solve blames, in the words of libmamba or of conda's classic solver.
-/// None if it failed for another reason, such as the network.
-fn blamed(complaint: &str) -> BTreeSet<String> {
-    let name = |spec: &str| spec.split([' ', '=', '<', '>', '!', '~', '[']).next().map(str::to_owned);
-    let branches: Vec<(usize, &str)> = complaint
-        .lines()
-        .filter_map(|line| {
-            let (indent, rest) = line.split_once("├─ ").or_else(|| line.split_once("└─ "))?;
-            Some((indent.chars().count(), rest))
-        })
-        .collect();
-    let top = branches.iter().map(|(depth, _)| *depth).min();
-    let roots = branches.iter().filter(|(depth, _)| Some(*depth) == top).map(|(_, rest)| *rest);
-    let (fine, faulty): (Vec<&str>, Vec<&str>) =
-        roots.partition(|root| root.contains("is installable") || root.contains("can be installed"));
-    if top.is_some() {
-        // When the faulty one is ours to keep, whatever it conflicts with must give way.
-        let is_ours =
-            |root: &&str| name(root).is_some_and(|name| ["python", "pin", "pytorch"].contains(&&*name));
-        return if faulty.iter().all(is_ours) { [fine, faulty].concat() } else { faulty }
-            .into_iter()
-            .filter_map(name)
-            .collect();
+impl Wanted {
+    fn new(file: &CondaFile, written: &Located<CondaSpec>) -> Self {
+        let mut spec = written.value.clone();
+        // The builds of a channel that is not used cannot be had, and a solve takes long to find that out.
+        if spec.exact_build().is_some() && (file.channels.is_empty() || !file.unused_channels.is_empty()) {
+            spec.build = None;
+        }
+        let (wheel, is_incidental) = (file.wheel_for(&written.value), file.is_incidental(&written.value));
+        Self { written: written.clone(), spec, wheel, is_incidental }
     }
-    let listed = complaint.lines().filter(|_| is_unsolved(complaint)).filter_map(|line| {
-        let item = line.trim_start().strip_prefix("- ")?;
-        name(item.trim_start_matches("nothing provides requested "))
-    });
-    listed.collect()
+
+    /// Holds CUDA's packages to torch's CUDA. Left alone, conda takes the newest, whose PTX the driver may not read.
+    fn cuda_version(cuda: MajorMinor) -> Option<Self> {
+        let spec: CondaSpec = format!("cuda-version={cuda}").parse().ok()?;
+        let written = Located { value: spec.clone(), origin: Origin::Default };
+        (cuda.major >= 12).then_some(Self { written, spec, wheel: None, is_incidental: true })
+    }
+
+    /// Whether the env has it, or one of the things that may stand for it.
+    fn is_met(&self, env: &CondaState) -> bool {
+        let written = &self.written.value;
+        let widest = written.any_patch().unwrap_or_else(|| CondaSpec { build: None, ..written.clone() });
+        let is_it = |package: &Package| package.name == widest.name && widest.admits(&package.version, "");
+        self.is_incidental
+            || self.wheel.as_ref().is_some_and(|wheel| env.filled.wheels.contains(wheel))
+            || env.packages.iter().any(is_it)
+    }
+
+    /// Keeps uv from putting another version, or another source's package, in its place.
+    fn constraint(&self, env: &EnvState) -> Option<Requirement> {
+        let name = same_wheel(&self.spec)?.name().to_owned();
+        match &self.wheel {
+            Some(wheel) => Some(wheel.clone()).filter(|wheel| !wheel.specifiers().is_empty()),
+            None if self.is_incidental => None,
+            None => format!("{name}=={}", env.version_of(&name)?).parse().ok(),
+        }
+    }
 }
 
 impl CondaRequest {
     pub fn python_alone(python: PythonVersion, exact_python: Option<Version>) -> Self {
-        let (fixed, wanted, wheels, replaced_by_wheels, has_torch, upgrade, cuda, glibc, channels) =
-            Default::default();
         Self {
             python,
             exact_python,
-            fixed,
-            wanted,
-            wheels,
-            replaced_by_wheels,
-            has_torch,
-            upgrade,
-            cuda,
-            glibc,
-            channels,
+            fixed: Vec::new(),
+            wanted: Vec::new(),
+            wheels: Vec::new(),
+            replaced_by_wheels: BTreeSet::new(),
+            has_torch: false,
+            upgrade: false,
+            cuda: None,
+            glibc: None,
+            channels: Vec::new(),
+            preferred_channels: Vec::new(),
+            unused_channels: Vec::new(),
         }
+    }
+
+    fn add_file(&mut self, file: &CondaFile) {
+        self.wanted.extend(file.specs.iter().map(|spec| Wanted::new(file, spec)));
+        self.preferred_channels = file.channels_before_forge().to_vec();
+        self.unused_channels.clone_from(&file.unused_channels);
     }
 
     /// conda's share of a plan.
     pub fn new(project: &Project, choice: &Choice, plan: &Plan) -> Self {
         let mut request = Self::python_alone(choice.python, plan.interpreter.pinned_patch(choice.python));
-        let specs = project.conda.iter().flat_map(|file| &file.specs);
-        request.wanted.extend(specs.map(|spec| spec.value.clone()));
+        if let Some(file) = &project.conda {
+            request.add_file(file);
+        }
         (request.has_torch, request.cuda) = (choice.source == Source::Conda, choice.variant.cuda());
         request.upgrade = plan.upgrade;
         if request.has_torch {
             let wanted = choice.family.iter().filter(|pin| pin.wanted);
             request.fixed.extend(wanted.map(|pin| pin.location.clone().unwrap_or_else(|| pin.name.clone())));
-            // Left alone, conda takes the newest libraries of the major, whose PTX the driver may not read.
-            let cuda = request.cuda.filter(|cuda| cuda.major >= 12);
-            request.wanted.extend(cuda.and_then(|cuda| format!("cuda-version={cuda}").parse().ok()));
         } else {
             request.replaced_by_wheels.clone_from(&plan.reinstall);
         }
+        let is_any_cuda =
+            |wanted: &Wanted| wanted.spec.name.starts_with("cuda") && wanted.spec.version.is_empty();
+        if request.has_torch || request.wanted.iter().any(is_any_cuda) {
+            request.wanted.extend(request.cuda.and_then(Wanted::cuda_version));
+        }
         request
+    }
+
+    /// With conda-forge, by priority.
+    pub fn channels_in_order(&self) -> Vec<String> {
+        let is_preferred = |channel: &String| {
+            self.preferred_channels.iter().any(|preferred| preferred.trim_end_matches('/') == channel)
+        };
+        let (before, after): (Vec<String>, Vec<String>) =
+            self.channels.iter().cloned().partition(is_preferred);
+        [before, vec![CONDA_FORGE.to_owned()], after].concat()
     }
 
     /// conda's torch packages that wheels are about to replace.
@@ -151,7 +178,9 @@ impl CondaRequest {
         let has = |name: &String| env.packages.iter().any(|package| package.name == *name);
         let has_builds =
             self.fixed.iter().all(|spec| env.packages.iter().any(|package| package.exact_spec() == *spec));
-        let is_filled = env.filled.asked == self.specs() && env.filled.installed.iter().all(has);
+        let is_filled = env.filled.asked == self.specs()
+            && env.filled.installed.iter().all(has)
+            && self.wanted.iter().all(|wanted| wanted.is_met(env));
         let asks_for_more = !self.wanted.is_empty() || made_by_torchup && self.exact_python.is_some();
         has_builds && (!asks_for_more || is_filled && !self.upgrade)
     }
@@ -161,16 +190,17 @@ impl CondaRequest {
         &self,
         mut plan: Plan,
         is_named: impl Fn(&str) -> bool,
-        filled: &Filled,
+        env: &EnvState,
         family: &InstalledFamily,
     ) -> Plan {
-        if filled.asked == self.specs() {
+        if let Some(CondaState { filled, .. }) = &env.conda
+            && filled.asked == self.specs()
+        {
             let moved = filled.wheels.iter().filter(|wheel| !is_named(wheel.name()));
             plan.requirements.extend(moved.cloned().map(RequirementLine::from));
         }
-        let held = self.wanted.iter().filter_map(as_wheel);
-        plan.constraints
-            .extend(held.filter(|wheel| !is_named(wheel.name()) && !wheel.specifiers().is_empty()));
+        let held = self.wanted.iter().filter_map(|wanted| wanted.constraint(env));
+        plan.constraints.extend(held.filter(|wheel| !is_named(wheel.name())));
         if self.has_torch {
             plan.requirements.retain(|line| line.name().is_none_or(|name| !FAMILY.contains(&name)));
             plan.reinstall.clear();
@@ -187,40 +217,90 @@ impl CondaRequest {
             None => format!("python=3.{}.*", self.python.minor),
         };
         let threading = self.python.free_threaded.then(|| "python-freethreading".to_owned());
-        let wanted = self.wanted.iter().map(ToString::to_string);
+        let wanted = self.wanted.iter().map(|wanted| wanted.spec.with_build());
         [python].into_iter().chain(threading).chain(self.fixed.iter().cloned()).chain(wanted).collect()
     }
 
-    /// Lets go of what the solver blames, and says what changed. Nothing, if nothing can give way.
-    pub fn give_way(&mut self, complaint: &str) -> Vec<Message> {
-        let (blamed, mut notes) = (blamed(complaint), Vec::new());
-        if let Some(exact) = self.exact_python.take_if(|_| blamed.contains("python")) {
-            return vec![msg!("conda-python-relaxed", exact = exact, python = self.python)];
+    /// Takes one step back for each of these: a build string first, then conda itself, then the patch release.
+    fn loosen(&mut self, blamed: &BTreeSet<String>) -> Vec<Message> {
+        let is_blamed = |wanted: &Wanted| blamed.contains(&wanted.spec.name);
+        let note = |message: fn(String) -> Message, specs: Vec<String>| {
+            (!specs.is_empty()).then(|| message(text::some_of(specs)))
+        };
+        // An export pins all the builds and libraries of one day. They fail together, so they go together.
+        if self.wanted.iter().any(|wanted| is_blamed(wanted) && wanted.spec.build.is_some()) {
+            let mut rebuilt = Vec::new();
+            for wanted in &mut self.wanted {
+                if wanted.spec.build.is_some() && (is_blamed(wanted) || wanted.spec.exact_build().is_some()) {
+                    rebuilt.push(wanted.spec.with_build());
+                    wanted.spec.build = None;
+                }
+            }
+            return Vec::from_iter(note(|specs| msg!("conda-specs-other-build", specs = specs), rebuilt));
         }
-        // An export pins every library of another channel's day. They fail together, so they go together.
-        let is_exported = |spec: &CondaSpec| spec.build.is_some() && as_wheel(spec).is_none();
-        let export_fails = self.wanted.iter().any(|spec| blamed.contains(&spec.name) && is_exported(spec));
-        let (mut moved, mut loosened, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
-        for spec in std::mem::take(&mut self.wanted) {
-            let is_plumbing =
-                is_exported(&spec) && ["_", "lib"].iter().any(|start| spec.name.starts_with(start));
-            if !(blamed.contains(&spec.name) || export_fails && is_exported(&spec)) {
-                self.wanted.push(spec);
-            } else if let Some(wheel) = as_wheel(&spec) {
-                self.wheels.push(wheel);
-                moved.push(spec);
-            } else if spec.version.is_empty() || is_plumbing {
-                left_out.push(spec);
-            } else {
-                self.wanted.push(CondaSpec { version: String::new(), build: None, ..spec.clone() });
-                loosened.push(spec);
+        if self.wanted.iter().any(|wanted| is_blamed(wanted) && wanted.is_incidental) {
+            let gone = self.wanted.extract_if(.., |wanted| wanted.is_incidental);
+            let gone = gone.map(|wanted| wanted.spec.to_string()).collect();
+            return Vec::from_iter(note(|specs| msg!("conda-specs-left-out", specs = specs), gone));
+        }
+        let (mut moved, mut patched) = (Vec::new(), Vec::new());
+        self.wanted.retain_mut(|wanted| {
+            if !is_blamed(wanted) {
+                return true;
+            }
+            if let Some(wheel) = &wanted.wheel {
+                moved.push(wanted.spec.to_string());
+                self.wheels.push(wheel.clone());
+                return false;
+            }
+            if let Some(wider) = wanted.spec.any_patch() {
+                patched.push(wanted.spec.to_string());
+                wanted.spec = wider;
+            }
+            true
+        });
+        let moved = note(|specs| msg!("conda-specs-from-wheels", specs = specs), moved);
+        moved
+            .into_iter()
+            .chain(note(|specs| msg!("conda-specs-other-patch", specs = specs), patched))
+            .collect()
+    }
+
+    /// Loosens what the solver blames, and says what changed. Nothing, if nothing may give way.
+    pub fn give_way(&mut self, complaint: &str) -> Vec<Message> {
+        let blame = Blame::read(complaint);
+        for blamed in [&blame.faulty, &blame.in_conflict] {
+            let notes = self.loosen(blamed);
+            if !notes.is_empty() {
+                return notes;
+            }
+            if let Some(exact) = self.exact_python.take_if(|_| blamed.contains("python")) {
+                return vec![msg!("conda-python-relaxed", exact = exact, python = self.python)];
             }
         }
-        let listed = |specs: Vec<CondaSpec>| (!specs.is_empty()).then(|| text::list(specs));
-        notes.extend(listed(moved).map(|specs| msg!("conda-specs-from-wheels", specs = specs)));
-        notes.extend(listed(loosened).map(|specs| msg!("conda-specs-loosened", specs = specs)));
-        notes.extend(listed(left_out).map(|specs| msg!("conda-specs-left-out", specs = specs)));
-        notes
+        Vec::new()
+    }
+
+    /// For a solve that has failed with nothing left to give way: the file's packages that it blames, if any.
+    pub fn unmet(&self, said: &[String]) -> Option<Problem> {
+        let blame = Blame::read(&said.join("\n"));
+        let named =
+            || self.wanted.iter().map(|wanted| &wanted.written).filter(|spec| blame.names(&spec.value.name));
+        let mut specs: Vec<_> = named().filter(|spec| blame.faulty.contains(&spec.value.name)).collect();
+        if specs.is_empty() {
+            specs = named().collect();
+        }
+        if specs.is_empty() {
+            return None;
+        }
+        let mut problem = Problem::nothing_fits(msg!("conda-pins-unmet", specs = text::list(&specs)));
+        problem.details = said.to_vec();
+        if !self.unused_channels.is_empty() {
+            let channels = text::join(&self.unused_channels, ",");
+            problem.hints.push(msg!("conda-allow-hint", channels = channels));
+        }
+        problem.hints.extend(relaxing_hints(&specs));
+        Some(problem)
     }
 }
 
@@ -242,24 +322,31 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::project::conda::project_of;
 
-    fn request(specs: &str) -> CondaRequest {
-        CondaRequest {
-            wanted: specs.split_whitespace().map(|spec| spec.parse().unwrap()).collect(),
-            ..CondaRequest::python_alone(PythonVersion::new(9), "3.9.1".parse().ok())
-        }
+    fn request(channels: &str, specs: &str) -> CondaRequest {
+        let mut request = CondaRequest::python_alone(PythonVersion::new(9), "3.9.1".parse().ok());
+        request.add_file(&project_of(channels, specs).conda.unwrap());
+        request
+    }
+
+    /// What is asked for in the end, where conda lacks every spec that has one of these names.
+    fn after_giving_way(mut request: CondaRequest, names: &str) -> String {
+        let complaint = text::join(names.split(' ').map(|name| format!("├─ {name} does not exist")), "\n");
+        while !request.give_way(&complaint).is_empty() {}
+        format!("{} | {}", text::join(&request.specs()[1..], " "), text::list(&request.wheels))
     }
 
     #[test]
     fn only_what_the_solver_blames_gives_way() {
-        let mut request = request("scipy=1.7.1 ffmpeg=4.3 tqdm=4.62 numpy");
+        let mut request = request("", "scipy=1.7.1 ffmpeg=4.3.1 tqdm=4.62 numpy");
         let complaint = "    The following packages are incompatible
     ├─ tqdm =4.62 * is requested and can be installed;
-    ├─ ffmpeg =4.3 * does not exist (perhaps a typo or a missing channel);
+    ├─ ffmpeg =4.3.1 * does not exist (perhaps a typo or a missing channel);
     └─ scipy =1.7.1 * is not installable because it requires
        └─ numpy <1 *, which does not exist";
         assert_eq!(request.give_way(complaint).len(), 2);
-        assert_eq!(request.specs(), ["python==3.9.1", "ffmpeg", "tqdm=4.62.*", "numpy"]);
+        assert_eq!(request.specs(), ["python==3.9.1", "ffmpeg=4.3.*", "tqdm=4.62.*", "numpy"]);
         assert_eq!(text::list(&request.wheels), "scipy==1.7.1.*");
 
         request
@@ -269,20 +356,71 @@ mod tests {
     }
 
     #[test]
-    fn an_export_loses_its_library_pins_at_once() {
-        let mut request =
-            request("libffi=3.2.1=hd88cf55_4 openssl=1.1.1g=h516909a_0 six=1.15.0=py_0 git=2.40");
-        request.give_way("└─ libffi ==3.2.1 * does not exist");
-        assert_eq!(request.specs()[1..], ["openssl", "six==1.15.0", "git=2.40.*"]);
+    fn a_pin_gives_way_only_as_far_as_it_may() {
+        let export = "libffi=3.2.1=hd88cf55_4 openssl=1.1.1g=h516909a_0 six=1.15.0=py_0 git=2.40.1=h0_0";
+        for (channels, specs, blamed, left) in [
+            ("", "ffmpeg=4.2", "ffmpeg", "ffmpeg=4.2.* | "),
+            ("", "ffmpeg zlib=1.2.11", "ffmpeg zlib", "ffmpeg zlib=1.2.* | "),
+            ("", "lab::corp=1.2.3", "lab::corp", "lab::corp=1.2.* | "),
+            ("conda-forge lab", "corp", "corp", "corp | "),
+            ("", "faiss=*=*cuda* hdf5=*=mpi*", "hdf5", "faiss=*=*cuda* hdf5 | "),
+            ("conda-forge", export, "python", &format!("{export} | ")),
+            ("conda-forge", export, "libffi", "six==1.15.0 git==2.40.1 | "),
+            ("", export, "six git", "libffi==3.2.1 openssl==1.1.1g git=2.40.* | six==1.15.0"),
+        ] {
+            assert_eq!(after_giving_way(request(channels, specs), blamed), left);
+        }
+    }
+
+    #[test]
+    fn a_pin_that_cannot_be_met_is_named_with_the_ways_out() {
+        let request = request("", "six ffmpeg=4.2 sox");
+        let problem =
+            request.unmet(&["├─ ffmpeg =4.2 does not exist".into(), "└─ sox does not exist".into()]).unwrap();
+        assert_eq!(
+            problem.message.to_string(),
+            "conda-pins-unmet specs=ffmpeg=4.2.* (e.yml:2), sox (e.yml:3)"
+        );
+        assert_eq!(
+            text::list(problem.hints),
+            "conda-unpin-hint names=ffmpeg, conda-without-hint names=ffmpeg,sox"
+        );
+        assert_eq!(request.unmet(&["CondaHTTPError: ffmpeg".into()]), None);
+    }
+
+    #[test]
+    fn an_env_with_another_version_does_not_meet_the_request() {
+        let request = request("", "ffmpeg=4.2.2");
+        let is_met_by = |version: &str| {
+            let package = Package {
+                name: "ffmpeg".into(),
+                version: version.into(),
+                build: "0".into(),
+                depends: vec![],
+            };
+            let filled = Filled { asked: request.specs(), ..Filled::default() };
+            request.is_met(&CondaState { packages: vec![package], filled }, true)
+        };
+        assert_eq!(["4.2.2", "4.2.3", "7.1"].map(is_met_by), [true, true, false]);
+    }
+
+    #[test]
+    fn channels_keep_the_files_order() {
+        let channels = ["first", "last", "tied"].map(String::from).to_vec();
+        let request = CondaRequest { channels, ..request("first/ unused conda-forge last", "tied::corp") };
+        assert_eq!(request.channels_in_order(), ["first", "conda-forge", "last", "tied"]);
     }
 
     proptest! {
         #![proptest_config(crate::seeded(128))]
 
         #[test]
-        fn giving_way_comes_to_an_end(complaint in "(( {0,4}[├└]─ |  - )(python|zlib|six|é)( =1| is installable)?\n){0,6}") {
-            let mut request = request("zlib=1.2 six=1.15");
-            prop_assert!((0..5).any(|_| request.give_way(&complaint).is_empty()));
+        fn giving_way_comes_to_an_end_and_keeps_a_programs_series(
+            complaint in "(( {0,4}[├└]─ |  - )(python|zlib|six|sox|é)( =1| is installable)?\n){0,6}",
+        ) {
+            let mut request = request("conda-forge", "zlib=1.2=h0_0 six=1.15 sox=14.4.2=h0_0");
+            prop_assert!((0..8).any(|_| request.give_way(&complaint).is_empty()));
+            prop_assert!(request.specs().iter().any(|spec| spec.starts_with("sox=") && spec.contains("14.4.")));
         }
     }
 }

@@ -92,6 +92,7 @@ mod tests {
             ("2.5.1+cpu", "8.6", "550.54", false, false, Fit::CpuBuild),
         ] {
             let target = Target {
+                macos: None,
                 cards: vec![Card::parse(card, catalog).unwrap()],
                 driver: Some(driver.parse().unwrap()),
                 platform: Platform::LinuxX86_64,

@@ -47,7 +47,7 @@ fn lock() -> PyLock {
 fn target(capability: u32, driver: u32, glibc: &str) -> Target {
     let cards = vec![Card { name: None, capability: Capability(capability) }];
     let (platform, glibc, driver) = (Platform::LinuxX86_64, glibc.parse().ok(), Some(driver.into()));
-    Target { platform, glibc, cards, driver, cuda: None, described: true }
+    Target { platform, glibc, macos: None, cards, driver, cuda: None, described: true }
 }
 
 #[test]

@@ -53,6 +53,13 @@ pub struct System {
     pub device_nodes: bool,
 }
 
+impl System {
+    /// `None` on any other system.
+    pub fn macos(&self) -> Option<MajorMinor> {
+        self.os_name.strip_prefix("macOS ")?.parse().ok()
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PciDevice {
     pub address: String,

@@ -118,6 +118,7 @@ impl Resolver for Table {
 
 fn target() -> Target {
     Target {
+        macos: None,
         platform: Platform::LinuxX86_64,
         glibc: Some(MajorMinor::new(2, 35)),
         cards: vec![Card { name: None, capability: Capability(86) }],

@@ -1,7 +1,7 @@
 //! Whether one build fits, and with which Python and companions.
 
 use super::candidate::{Candidate, variant_of};
-use super::{Choice, Leniency, Pin, Reason, Request, Source, TorchIndex};
+use super::{Builder, Choice, Leniency, Pin, Reason, Request, Source, TorchIndex};
 use crate::catalog::{Build, COMPANIONS, Confidence, DriverSupport, Release, needs_numpy_1};
 use crate::machine::{Capability, Os};
 use crate::message::Message;
@@ -68,14 +68,21 @@ impl<'a> Demands<'a> {
 
 pub struct Judge<'a> {
     request: &'a Request<'a>,
+    builder: Builder<'a>,
     leniency: Leniency,
     demands: Vec<Demands<'a>>,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(request: &'a Request<'a>, pythons: &[PythonVersion], leniency: Leniency) -> Self {
+    pub fn new(
+        request: &'a Request<'a>,
+        builder: Builder<'a>,
+        pythons: &[PythonVersion],
+        leniency: Leniency,
+    ) -> Self {
         Self {
             request,
+            builder,
             leniency,
             demands: pythons.iter().map(|&python| Demands::new(request, python)).collect(),
         }
@@ -148,7 +155,10 @@ impl<'a> Judge<'a> {
         let mut notes = Vec::new();
         let mut family = vec![torch];
         for (name, wanted_by, limits) in &demands.companions {
-            let offers = self.companion_offers(name, candidate, &family[0], python);
+            let offers = match self.builder {
+                Builder::Pytorch => self.companion_offers(name, candidate, &family[0], python),
+                Builder::CondaForge(offer) => offer.companions(name, &family[0], python),
+            };
             family.extend(self.pick_companion(name, offers, *wanted_by, limits, &mut notes)?);
         }
         let release = request.catalog.release(&build.torch).filter(|_| build.variant.cuda().is_some());
@@ -202,12 +212,15 @@ impl<'a> Judge<'a> {
         }
         // A wheel at hand is judged by its own tag.
         let by_catalog = matches!(source, Source::Pypi | Source::TorchIndex);
-        self.check_glibc(build.glibc.filter(|_| by_catalog))
+        if by_catalog { self.check_system(build.glibc, build.macos) } else { self.check_system(None, None) }
     }
 
     /// A wheel that the user has brought, or an installed one that none of theirs is meant to replace. NVIDIA's
     /// wheels for a Jetson are in no catalog, and some bear the names of PyTorch's own.
     fn is_at_hand(&self, Candidate { build, source }: &Candidate) -> bool {
+        if matches!(self.builder, Builder::CondaForge(_)) {
+            return false;
+        }
         let mut brought = self.request.sources.wheels.iter().filter(|wheel| wheel.name == "torch").peekable();
         let is_wanted =
             brought.peek().is_none() || brought.any(|wheel| without_label(&wheel.version) == build.torch);
@@ -219,11 +232,16 @@ impl<'a> Judge<'a> {
         known.flat_map(|row| &row.series).all(|&known| crate::version::series(&build.torch) >= known)
     }
 
-    fn check_glibc(&self, needed: Option<MajorMinor>) -> Result<(), Reason> {
+    fn check_system(&self, glibc: Option<MajorMinor>, macos: Option<MajorMinor>) -> Result<(), Reason> {
         let target = self.request.target;
+        if let Some((needed, have)) = macos.zip(target.macos)
+            && needed > have
+        {
+            return Err(Reason::Macos(needed));
+        }
         match (target.platform.os(), target.glibc) {
             (Os::Linux, None) => Err(Reason::Glibc(None)),
-            (Os::Linux, have) if needed > have => Err(Reason::Glibc(needed)),
+            (Os::Linux, have) if glibc > have => Err(Reason::Glibc(glibc)),
             _ => Ok(()),
         }
     }
@@ -266,9 +284,11 @@ impl<'a> Judge<'a> {
             };
             let mut wheels = listing.iter().filter(is_build).peekable();
             wheels.peek().ok_or(Reason::NotListed)?;
-            let wheel = wheels.filter(|wheel| wheel.fits_python(python)).min_by_key(|wheel| wheel.glibc());
+            let wheel = wheels
+                .filter(|wheel| wheel.fits_python(python))
+                .min_by_key(|wheel| (wheel.glibc(), wheel.macos()));
             let wheel = wheel.ok_or_else(|| self.no_python())?;
-            self.check_glibc(wheel.glibc())?;
+            self.check_system(wheel.glibc(), wheel.macos())?;
             return Ok(pin(wheel.version.clone(), Some(wheel.location.clone())));
         }
         if !self.release(build).is_some_and(|release| release.pythons(platform).contains(&python)) {

@@ -17,6 +17,7 @@ pub use judge::admits;
 pub use reason::{Reason, Rejection, summarise};
 
 use crate::catalog::{Build, Catalog};
+use crate::conda::builds::Offer;
 use crate::env::InstalledFamily;
 use crate::message::Message;
 use crate::msg;
@@ -152,10 +153,10 @@ impl Request<'_> {
 }
 
 /// Who made the builds on offer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Builder {
+#[derive(Clone, Copy)]
+pub(crate) enum Builder<'a> {
     Pytorch,
-    CondaForge,
+    CondaForge(&'a Offer<'a>),
 }
 
 pub fn select(request: &Request) -> Selection {
@@ -163,7 +164,7 @@ pub fn select(request: &Request) -> Selection {
 }
 
 pub(crate) fn select_built_by(request: &Request, builder: Builder) -> Selection {
-    let candidates = candidate::ranked(request);
+    let candidates = candidate::ranked(request, builder);
     let mut looks = vec![Leniency::default()];
     if request.torch.is_some() {
         looks.push(Leniency { companion_pins: true, ..Leniency::default() });
@@ -174,7 +175,7 @@ pub(crate) fn select_built_by(request: &Request, builder: Builder) -> Selection 
     let mut rejected = Vec::new();
     for pythons in &request.pythons {
         for &leniency in &looks {
-            let judge = Judge::new(request, pythons, leniency);
+            let judge = Judge::new(request, builder, pythons, leniency);
             rejected.clear();
             for candidate in &candidates {
                 match judge.judge(candidate) {
@@ -194,14 +195,16 @@ pub(crate) fn select_built_by(request: &Request, builder: Builder) -> Selection 
 fn annotate(choice: &mut Choice, request: &Request, rejected: &[Rejection], builder: Builder) {
     let (catalog, target, build) = (request.catalog, request.target, choice.name());
     let mut unknowns = Vec::new();
-    // The catalog lists the kernels of PyTorch's own builds alone, however new or old it is.
-    let is_uncatalogued = builder == Builder::CondaForge && choice.variant.cuda().is_some();
+    let is_assumed = choice.build.confidence == crate::catalog::Confidence::Assumed;
     let is_on_trust =
         |card: &Card| card.capability.is_early_jetson() && !choice.build.has_kernels(card.capability);
     if choice.variant.cuda().is_some() && target.cards.iter().any(is_on_trust) {
         unknowns.push(msg!("choice-jetson-unconfirmed", build = build));
-    } else if choice.build.confidence == crate::catalog::Confidence::Assumed && !is_uncatalogued {
-        unknowns.push(msg!("choice-torch-unknown", build = build, date = catalog.as_of));
+    } else if is_assumed {
+        unknowns.push(match builder {
+            Builder::Pytorch => msg!("choice-torch-unknown", build = build, date = catalog.as_of),
+            Builder::CondaForge(_) => msg!("conda-build-unconfirmed"),
+        });
     }
     if choice.variant.cuda().is_some() {
         if let Some(card) = target.cards.iter().find(|card| catalog.card_is_newer(card.capability)) {
@@ -211,8 +214,18 @@ fn annotate(choice: &mut Choice, request: &Request, rejected: &[Rejection], buil
             unknowns.push(msg!("choice-driver-unknown", driver = driver, date = catalog.as_of));
         }
     }
-    choice.confirmed = unknowns.is_empty() && !is_uncatalogued;
+    choice.confirmed = unknowns.is_empty();
     choice.notes.extend(unknowns);
+    if let Some((card, defect)) = candidate::defect(&choice.variant, request) {
+        let card = card.name.clone().unwrap_or_else(|| card.capability.to_string());
+        choice.notes.push(msg!("choice-defect", build = build, card = card, symptom = defect.symptom()));
+    }
+    if let Some(installed) = request.installed.get("torch").and_then(|torch| torch.variant.as_ref())
+        && let Some((_, defect)) = candidate::defect(installed, request)
+        && *installed != choice.variant
+    {
+        choice.notes.push(msg!("choice-replaces", old = installed, reason = defect.symptom()));
+    }
 
     if let Some(installed) = rejected.iter().find(|rejection| rejection.source == Source::Installed) {
         let (old, reason) = (installed.name(), installed.reason.message());
@@ -241,8 +254,5 @@ fn annotate(choice: &mut Choice, request: &Request, rejected: &[Rejection], buil
     }
     for need in request.project.python.iter().filter(|need| !choice.python.can_meet(&need.value)) {
         choice.notes.push(msg!("choice-python-overridden", pin = need, python = choice.python));
-    }
-    if is_uncatalogued {
-        choice.notes.push(msg!("conda-build-unconfirmed"));
     }
 }

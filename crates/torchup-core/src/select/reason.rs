@@ -21,6 +21,7 @@ pub enum Reason {
     NoKernels(Capability),
     Driver(String),
     Glibc(Option<MajorMinor>),
+    Macos(MajorMinor),
     PythonPin(String),
     Python(Vec<PythonVersion>),
     Numpy(String),
@@ -42,6 +43,7 @@ impl Reason {
             Self::Driver(least) => msg!("reason-driver", driver = least),
             Self::Glibc(Some(least)) => msg!("reason-glibc", glibc = least),
             Self::Glibc(None) => msg!("reason-no-glibc"),
+            Self::Macos(least) => msg!("reason-macos", macos = least),
             Self::PythonPin(pin) => msg!("reason-python-pin", pin = pin),
             Self::Python(tried) => {
                 let mut tried = tried.clone();

@@ -14,6 +14,7 @@ fn target(cards: &[u32], driver: &str) -> Target {
     Target {
         platform: Platform::LinuxX86_64,
         glibc: Some(MajorMinor::new(2, 35)),
+        macos: None,
         cards: cards.iter().map(|&card| Card { name: None, capability: Capability(card) }).collect(),
         driver: driver.parse().ok(),
         cuda: None,
@@ -29,12 +30,11 @@ fn project(lines: &str) -> Project {
     Project { requirements: lines.lines().zip(1..).map(located).collect(), ..Project::default() }
 }
 
-fn choose(target: &Target, lines: &str, adjust: impl FnOnce(&mut Request)) -> Result<Choice, Problem> {
-    let project = project(lines);
-    let mut request = Request {
+fn request<'a>(target: &'a Target, project: &'a Project) -> Request<'a> {
+    Request {
         catalog: Catalog::embedded(),
         target,
-        project: &project,
+        project,
         torch: None,
         backend: None,
         pythons: vec![vec![PythonVersion::new(11)]],
@@ -42,7 +42,12 @@ fn choose(target: &Target, lines: &str, adjust: impl FnOnce(&mut Request)) -> Re
         sources: Sources { pypi: true, torch_index: TorchIndex::Trusted, wheels: Vec::new() },
         installed: InstalledFamily::new(),
         upgrade: false,
-    };
+    }
+}
+
+fn choose(target: &Target, lines: &str, adjust: impl FnOnce(&mut Request)) -> Result<Choice, Problem> {
+    let project = project(lines);
+    let mut request = request(target, &project);
     adjust(&mut request);
     let selection = select(&request);
     selection.choice.ok_or_else(|| explain(&request, &selection.rejected))
@@ -176,6 +181,113 @@ fn what_is_newer_than_the_catalog_is_unconfirmed() {
     let choice =
         choose(&target(&[90], "595.71.05"), "torch==2.19.0", |request| request.catalog = catalog).unwrap();
     assert_eq!((choice.name().as_str(), choice.confirmed), ("2.19.0+cu135", false));
+}
+
+fn named(name: &str) -> Target {
+    Target { cards: vec![Card::parse(name, Catalog::embedded()).unwrap()], ..target(&[], "580.65.06") }
+}
+
+#[test]
+fn a_build_that_fails_on_the_card_comes_last_in_its_release() {
+    for (card, lines, expected, is_noted) in [
+        ("RTX 4090", "torch==2.0.1", "2.0.1+cu118", false),
+        ("RTX 4090", "torch==2.0.1+cu117", "2.0.1+cu118", false),
+        ("RTX 4090", "torch==1.13.1", "1.13.1+cu117", true),
+        ("RTX 3090", "torch==2.0.1", "2.0.1+cu117", false),
+        ("NVIDIA H20-3e", "torch==2.3.1", "2.3.1+cu118", false),
+        ("H20", "torch==2.4.1", "2.4.1+cu124", false),
+        ("H200", "torch==2.4.1", "2.4.1+cu121", false),
+        ("B300", "torch==2.9.1", "2.9.1+cu130", false),
+    ] {
+        let choice = choose(&named(card), lines, |r| r.pythons = vec![vec![PythonVersion::new(10)]]).unwrap();
+        let has_note = choice.notes.iter().any(|note| note.id == "choice-defect");
+        assert_eq!((choice.name().as_str(), has_note), (expected, is_noted), "{card} {lines}");
+    }
+}
+
+#[test]
+fn an_installed_build_with_a_defect_gives_way_within_its_release() {
+    let with = |index: TorchIndex| {
+        let adjust = |request: &mut Request| {
+            install(request, "torch", "2.3.1", "cu121");
+            request.sources.torch_index = index;
+        };
+        choose(&named("H20"), "torch", adjust).unwrap()
+    };
+    assert_eq!(with(TorchIndex::Trusted).name(), "2.3.1+cu118");
+    assert_eq!(with(TorchIndex::Off).source, Source::Installed);
+}
+
+#[test]
+fn an_older_mac_gets_the_last_release_that_it_runs() {
+    let mac = |release: &str| Target {
+        platform: Platform::MacosArm64,
+        glibc: None,
+        macos: release.parse().ok(),
+        ..target(&[], "")
+    };
+    assert_eq!(choose(&mac("13.6.9"), "torch", |_| ()).unwrap().name(), "2.11.0+cpu");
+    assert_eq!(choose(&mac("14.0"), "torch", |_| ()).unwrap().name(), "2.16.0+cpu");
+    let problem = choose(&mac("13.6"), "torch==2.12.0", |_| ()).unwrap_err();
+    assert!(problem.details[0].contains("reason-macos macos=14.0"), "{problem:?}");
+}
+
+/// Each of `listed` is an exact spec and its dependencies, with `;` between them. Returns the specs to install.
+fn from_conda_forge(target: &Target, lines: &str, listed: &[&str]) -> String {
+    let package = |line: &&str| {
+        let (spec, depends) = line.split_once("; ").unwrap_or((line, ""));
+        let [name, version, build] = [0, 1, 2].map(|at| spec.split('=').nth(at).unwrap().to_owned());
+        crate::conda::Package {
+            name,
+            version,
+            build,
+            depends: depends.split("; ").map(str::to_owned).collect(),
+        }
+    };
+    let (packages, project): (Vec<_>, _) = (listed.iter().map(package).collect(), project(lines));
+    let choice = crate::conda::builds::select(&mut request(target, &project), &packages).choice;
+    let wanted = choice.into_iter().flat_map(|choice| choice.family).filter(|pin| pin.wanted);
+    crate::text::list(wanted.filter_map(|pin| pin.location))
+}
+
+#[test]
+fn conda_forge_has_its_own_kernels() {
+    let listed = ["pytorch=2.13.0=cuda130_py311_0; __glibc >=2.28,<3.0.a0", "pytorch=2.13.0=cuda129_py311_0"];
+    assert_eq!(from_conda_forge(&named("GTX 1080"), "torch", &listed), "pytorch=2.13.0=cuda129_py311_0");
+    assert_eq!(from_conda_forge(&named("A100"), "torch", &listed), "pytorch=2.13.0=cuda130_py311_0");
+    let old = Target { glibc: "2.17".parse().ok(), ..named("A100") };
+    assert_eq!(from_conda_forge(&old, "torch", &listed), "pytorch=2.13.0=cuda129_py311_0");
+    assert_eq!(from_conda_forge(&named("H100"), "torch", &["pytorch=2.1.2=cuda118_py311_0"]), "");
+}
+
+#[test]
+fn conda_forge_has_its_own_pairs() {
+    let listed = [
+        "pytorch=2.8.0=cuda129_py311_0",
+        "torchvision=0.23.0=cuda129_py311_0; pytorch >=2.8.0,<2.9.0a0",
+        "torchvision=0.24.0=cuda129_py311_3; pytorch >=2.9.1,<2.10.0a0",
+        "torchvision=0.24.0=cpu_py311_2; pytorch * cpu*; pytorch >=2.8.0,<2.9.0a0",
+        "torchvision=0.24.0=cuda129_py311_2; pytorch * cuda*; pytorch >=2.8.0,<2.9.0a0",
+    ];
+    let chosen = |lines| from_conda_forge(&named("A100"), lines, &listed);
+    assert!(chosen("torchvision").ends_with("torchvision=0.24.0=cuda129_py311_2"));
+    assert!(chosen("torchvision==0.23.0").ends_with("torchvision=0.23.0=cuda129_py311_0"));
+}
+
+#[test]
+fn only_a_jetson_gets_the_tegra_build() {
+    let arm = |card| Target { platform: Platform::LinuxAarch64, ..named(card) };
+    let mut listed = [
+        "pytorch=2.10.0=cuda129_py311_ha; arm-variant * tegra",
+        "pytorch=2.10.0=cuda129_py311_hb; arm-variant * sbsa",
+    ];
+    for _ in 0..2 {
+        assert!(from_conda_forge(&arm("GH200"), "torch", &listed).ends_with("_hb"));
+        assert!(from_conda_forge(&arm("Orin"), "torch", &listed).ends_with("_ha"));
+        listed.reverse();
+    }
+    let installed = ["pytorch=2.10.0=cuda129_py311_ha", "arm-variant=1.2.0=tegra"];
+    assert_eq!(from_conda_forge(&arm("GH200"), "torch", &installed), "");
 }
 
 proptest! {

@@ -28,7 +28,7 @@ fn as_conda_knows_it() -> Option<String> {
 pub(super) fn left(network: &Network) -> Result<MutexGuard<'_, CondaForgeCopies>> {
     let mut left = network.mirrors.conda_forge_left();
     if left.is_empty() {
-        let own = super::mirror()?;
+        let own = super::condarc::mirror()?;
         let usual = || own.as_ref().map(|own| own.url.clone()).or_else(as_conda_knows_it);
         let copies = if config::get("conda-forge-url")?.is_some() {
             vec![(DEFAULT.to_owned(), None)]

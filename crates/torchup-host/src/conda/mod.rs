@@ -1,5 +1,7 @@
 //! Driving the user's conda, mamba or micromamba, with their own configuration.
 
+mod channels;
+pub mod condarc;
 mod forge;
 pub mod meta;
 pub mod micromamba;
@@ -9,23 +11,22 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use torchup_core::conda::condarc::{self, Mirror};
-use torchup_core::conda::{CONDA_FORGE, Package};
+use torchup_core::conda::Package;
 use torchup_core::env::Env;
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::shell::Shell;
-use torchup_core::text::without_credentials;
 use torchup_core::version::MajorMinor;
+
+use channels::Channels;
 
 use crate::net::Network;
 use crate::process::{self, End, Line, Running};
 use crate::storage::Storage;
-use crate::{config, places, store};
+use crate::{places, store};
 
 /// conda starts slowly from a network disk, and a search reads a whole channel's index.
 const ASK_LIMIT: Duration = Duration::from_mins(15);
-const LARGEST_CONDARC: u64 = 1 << 20;
 const NAMES: [&str; 3] = ["conda", "mamba", "micromamba"];
 
 /// An installed conda, mamba or micromamba. Only a [`Conda`] can solve and install.
@@ -44,7 +45,7 @@ pub struct Conda {
 /// All that a solve depends on but the specs.
 #[derive(Debug, Clone, Default)]
 pub struct Solve {
-    /// After conda-forge.
+    /// By priority. conda-forge comes first, unless it is among them.
     pub channels: Vec<String>,
     /// The env is torchup's own, and stays out of `conda env list`.
     pub is_private: bool,
@@ -68,21 +69,6 @@ pub fn find() -> Option<Program> {
         .chain(off_path)
         .chain(micromamba::path());
     programs.find(|program| places::is_executable(program)).map(|path| Program { path })
-}
-
-/// Where conda-forge is for this user with no `--mirror`: by our own setting, or else by a `.condarc`.
-fn mirror() -> Result<Option<Mirror>> {
-    if let Some(url) = config::get("conda-forge-url")?.map(|url| url.to_string()) {
-        return Ok((url != "none").then_some(Mirror { url, is_known_by_name: false }));
-    }
-    let named = ["MAMBARC", "CONDARC"].into_iter().filter_map(places::path_variable);
-    let of_home = [".mambarc", ".condarc", ".conda/.condarc", ".conda/condarc", ".config/conda/.condarc"]
-        .into_iter()
-        .filter_map(|file| Some(places::home()?.join(file)));
-    let shared =
-        places::conda_roots().into_iter().chain(["/etc/conda".into()]).map(|root| root.join(".condarc"));
-    let mut files = named.chain(of_home).chain(shared).filter(|file| file.is_file());
-    Ok(files.find_map(|file| condarc::mirror(&store::read_text(&file, LARGEST_CONDARC).ok()?)))
 }
 
 /// Where conda, mamba and micromamba all look for a named env.
@@ -152,22 +138,16 @@ impl Conda {
         &self.storage
     }
 
-    fn solving(&self, verb: &str, solve: &Solve) -> Result<Command> {
+    /// The command, and the specs as they must be written for its channels.
+    fn solving(&self, verb: &str, solve: &Solve, specs: &[String]) -> Result<(Command, Vec<String>)> {
         let mut command = self.program.command(verb);
-        let url =
-            forge::in_use(&self.network)?.filter(|mirror| !mirror.is_known_by_name).map(|mirror| mirror.url);
-        // Other users can read a command line, so a password goes in a variable.
-        let secret = url.as_deref().filter(|url| without_credentials(url) != *url);
-        let alias = secret.and_then(|url| url.strip_suffix("/conda-forge"));
-        command.envs(alias.map(|alias| ("CONDA_CHANNEL_ALIAS", alias)));
-        let forge = url.as_deref().filter(|_| alias.is_none()).unwrap_or(CONDA_FORGE);
-        command.arg("--override-channels").arg(format!("--channel={forge}"));
-        command.args(solve.channels.iter().map(|channel| format!("--channel={channel}")));
+        let channels = Channels::new(forge::in_use(&self.network)?, &solve.channels)?;
+        channels.apply(&mut command);
         command.envs(solve.is_private.then_some(("CONDA_REGISTER_ENVS", "false")));
         command.args(self.network.offline.then_some("--offline"));
         command.envs(solve.cuda.map(|cuda| ("CONDA_OVERRIDE_CUDA", cuda.to_string())));
         command.envs(solve.glibc.map(|glibc| ("CONDA_OVERRIDE_GLIBC", glibc.to_string())));
-        Ok(command)
+        Ok((command, specs.iter().map(|spec| channels.spec(spec)).collect()))
     }
 
     /// Every build of a package in the channels, the newest first.
@@ -176,7 +156,7 @@ impl Conda {
     }
 
     fn search_once(&self, name: &str, solve: &Solve) -> Result<Vec<Package>> {
-        let (mut command, cache) = (self.solving("search", solve)?, self.storage.for_conda()?);
+        let ((mut command, _), cache) = (self.solving("search", solve, &[])?, self.storage.for_conda()?);
         cache.apply(&mut command);
         let output = process::run(command.args(["--json", name]), ASK_LIMIT)?;
         let found = json_in(&output.stdout).unwrap_or_default();
@@ -238,7 +218,8 @@ impl Conda {
         on_line: &mut dyn FnMut(&str),
     ) -> Result<()> {
         forge::with_fail_over(&self.network, || {
-            self.change(self.solving("install", solve)?, root, specs, on_line)
+            let (command, specs) = self.solving("install", solve, specs)?;
+            self.change(command, root, &specs, on_line)
         })
     }
 
@@ -251,9 +232,9 @@ impl Conda {
         on_line: &mut dyn FnMut(&str),
     ) -> Result<()> {
         forge::with_fail_over(&self.network, || {
-            let mut command = self.solving("install", solve)?;
+            let (mut command, specs) = self.solving("install", solve, specs)?;
             command.args(["--force-reinstall", "--no-deps"]);
-            self.change(command, root, specs, on_line)
+            self.change(command, root, &specs, on_line)
         })
     }
 

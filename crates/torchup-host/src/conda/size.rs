@@ -51,7 +51,8 @@ impl Conda {
         let is_env = root.join("conda-meta").join("history").exists();
         let storage = &self.storage;
         let (scratch, cache) = (storage.scratch().ok()?, storage.for_conda().ok()?);
-        let mut command = self.solving(if is_env { "install" } else { "create" }, solve).ok()?;
+        let (mut command, specs) =
+            self.solving(if is_env { "install" } else { "create" }, solve, specs).ok()?;
         cache.apply(&mut command);
         let prefix = if is_env { root.to_owned() } else { scratch.path().join("env") };
         command.args(["--dry-run", "--json", "--yes", "--prefix"]).arg(prefix).args(specs);

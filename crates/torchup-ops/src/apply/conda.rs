@@ -7,6 +7,7 @@ use torchup_core::conda::request::{self, CondaRequest, Filled};
 use torchup_core::conda::{Package, builds};
 use torchup_core::msg;
 use torchup_core::problem::{Exit, Problem, Result};
+use torchup_core::requirement::normalize;
 use torchup_host::conda::meta::{self, State};
 use torchup_host::conda::{Conda, Solve};
 use torchup_host::env::{self, packages};
@@ -18,7 +19,7 @@ pub(super) fn with_mirror_hint(problem: Problem) -> Problem {
     if problem.exit == Exit::Failed { problem.hint(msg!("conda-mirror-hint")) } else { problem }
 }
 
-/// Installs the request, letting go of whatever the solver blames until the rest can be had.
+/// Installs the request, loosening what the solver blames as far as it may give way.
 pub(super) fn fill(
     context: &Context,
     conda: &Conda,
@@ -28,23 +29,30 @@ pub(super) fn fill(
 ) -> Result<()> {
     let progress =
         context.progress(msg!("progress-conda", python = request.python, tool = conda.program.name()));
+    let mut changes = Vec::new();
     loop {
         let specs = request.specs();
         let Err(problem) =
             room::install_with_conda(context, conda, root, &specs, solve, &mut |line| progress.update(line))
         else {
+            context.warn_of(changes);
             return Ok(());
         };
         let notes = request.give_way(&problem.details.join("\n"));
         if notes.is_empty() {
-            return Err(with_mirror_hint(problem));
+            return Err(request.unmet(&problem.details).unwrap_or_else(|| with_mirror_hint(problem)));
         }
-        context.warn_of(notes);
+        changes.extend(notes);
     }
 }
 
 fn solve(request: &CondaRequest) -> Solve {
-    Solve { channels: request.channels.clone(), cuda: request.cuda, glibc: request.glibc, ..Solve::default() }
+    Solve {
+        channels: request.channels_in_order(),
+        cuda: request.cuda,
+        glibc: request.glibc,
+        ..Solve::default()
+    }
 }
 
 impl Applier<'_, '_> {
@@ -74,11 +82,24 @@ impl Applier<'_, '_> {
         if wheels.is_empty() { Ok(()) } else { self.remove(&wheels) }
     }
 
+    /// conda is about to be asked for these again, and would write over a wheel that stood in for one.
+    fn remove_stand_ins(&mut self, of_conda: &[Package]) -> Result<()> {
+        let Some(env) = env::at(self.change.lock.root()) else { return Ok(()) };
+        let (wheels, present) = (State::read(&env.root)?.order.wheels, packages::list(&env));
+        let mut names: Vec<String> = wheels.iter().map(|wheel| wheel.name().to_owned()).collect();
+        names.retain(|name| {
+            present.iter().any(|package| package.name == *name && packages::is_from_pip(&package.dist_info))
+                && of_conda.iter().all(|package| normalize(&package.name) != *name)
+        });
+        if names.is_empty() { Ok(()) } else { self.remove(&names) }
+    }
+
     pub(super) fn install_with_conda(&mut self, asked: &CondaRequest) -> Result<()> {
         let (context, root, conda) =
             (self.context, self.change.lock.root(), self.sources.conda(platform()?)?);
         let before = meta::packages(root);
         self.change.transaction()?;
+        self.remove_stand_ins(&before)?;
         if asked.has_torch {
             self.remove_torch_wheels()?;
             self.write_pins(Some(&[]))?;
@@ -91,7 +112,7 @@ impl Applier<'_, '_> {
             .run_conda(&conda, || fill(context, &conda, root, &mut request, &solve(asked)))?;
         self.change.packages_changed |= meta::packages(root) != before;
         let mut state = State::read(root)?;
-        let installed = request.wanted.into_iter().map(|spec| spec.name).collect();
+        let installed = request.wanted.into_iter().map(|wanted| wanted.spec.name).collect();
         state.order = Filled { asked: asked.specs(), installed, wheels: request.wheels };
         state.write(root)?;
         self.pin_conda()

@@ -1,6 +1,6 @@
 //! Giving an env a CUDA toolkit of its own, with no root.
 
-use torchup_core::conda::request::is_unsolved;
+use torchup_core::conda::is_unsolved;
 use torchup_core::env::Env;
 use torchup_core::lock::Locked;
 use torchup_core::machine::{Os, Platform};

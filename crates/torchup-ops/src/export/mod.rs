@@ -103,6 +103,9 @@ fn gather(context: &Context, options: &SetupOptions) -> Result<(SetupRequest, Op
     let existing = existing.as_ref().map(state::read_records).transpose()?;
     let chosen = choose::decide(context, &request, &attempt, existing.as_ref())?.1?;
     let is_env = chosen.choice.source == Source::Installed && options.project.with.is_empty();
+    if !is_env && let Some(problem) = request.unmet_conda_file.take() {
+        return Err(problem);
+    }
     Ok((request, (!is_env).then_some(chosen)))
 }
 

@@ -24,7 +24,7 @@ impl SetupRequest {
             Place::Path(path) => local_source::of_tree(path, &Watch::Metadata),
             Place::Url(_) => None,
         });
-        let specs = project.conda.iter().flat_map(|file| &file.specs).map(|spec| &spec.value);
+        let specs = project.conda.iter().flat_map(|file| &file.specs).map(|spec| spec.value.with_build());
         vec![
             lines(&project.requirements),
             lines(&project.constraints),

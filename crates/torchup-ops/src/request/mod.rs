@@ -1,5 +1,6 @@
 //! Observe: what is asked for, of which machine, from which sources. Once gathered, it does not change.
 
+mod conda_file;
 mod digest;
 pub(crate) mod locked;
 pub(crate) mod original;
@@ -10,12 +11,12 @@ use std::path::PathBuf;
 use torchup_core::catalog::Catalog;
 use torchup_core::export::lock::PyLock;
 use torchup_core::machine::{Machine, Nvidia, Platform};
+use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::project::{Options, Project};
 use torchup_core::sources::sources;
 use torchup_core::target::Target;
 use torchup_core::version::Variant;
-use torchup_core::{msg, text};
 use torchup_host::driver::{Detail, Observation};
 use torchup_host::env::{self, packages};
 use torchup_host::{places, system};
@@ -37,6 +38,8 @@ pub struct SetupRequest {
     pub target: Target,
     pub placement: Placement,
     pub sources: Sources,
+    /// Why `setup` would refuse the conda file, for the commands that only read.
+    pub(crate) unmet_conda_file: Option<Problem>,
     /// The fingerprint of the sources that the files and the settings name, whatever the options make of them.
     named_sources: String,
 }
@@ -73,15 +76,6 @@ fn target(context: &Context, options: &SetupOptions, machine: &Machine) -> Resul
     Ok(target)
 }
 
-/// For a venv: the conda file's packages become wheels, where there are such.
-fn translate_for_venv(project: &mut Project) {
-    let dropped = project.translate_conda();
-    if !dropped.is_empty() {
-        let specs = text::list(dropped.iter().map(|spec| &spec.value));
-        project.notes.push(msg!("conda-dropped-for-venv", specs = specs));
-    }
-}
-
 impl SetupRequest {
     pub(crate) fn gather(context: &Context, options: SetupOptions, purpose: Purpose) -> Result<Self> {
         // The driver is the slow part, so the files are read while it answers.
@@ -109,9 +103,7 @@ impl SetupRequest {
             }
             placement = placement.settled(context, &options, &in_use, target.platform, &folder)?;
         }
-        if placement.conda.is_none() {
-            translate_for_venv(&mut project);
-        }
+        let unmet_conda_file = conda_file::settle(&placement, &mut project, purpose)?;
         Ok(Self {
             options,
             folder,
@@ -123,6 +115,7 @@ impl SetupRequest {
             placement,
             sources: in_use,
             named_sources,
+            unmet_conda_file,
         })
     }
 

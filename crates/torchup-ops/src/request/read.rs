@@ -10,7 +10,7 @@ use torchup_core::sources::UserConfig;
 use torchup_host::project;
 use torchup_host::uv::user_config;
 
-use super::{original, read_options};
+use super::{conda_file, original, read_options};
 use crate::Context;
 use crate::options::SetupOptions;
 use crate::placement::Placement;
@@ -33,6 +33,7 @@ fn read_once(context: &Context, options: &SetupOptions, folder: &Path, reading: 
         project.complete_from(original);
     }
     context.notifier.conceal(&project.variables);
+    conda_file::adjust(context, &options.conda, &mut project)?;
     let placement = Placement::new(options, &project, folder, context.offline)?;
     let user = user_config::read(Some(&placement.root), &project)?;
     let project = project::add_constraints(folder, reading, project, &user.constraints)?;

@@ -35,6 +35,7 @@ inspect-no-torch = { $path } has no torch
 inspect-shadowed-module = Python would import `{ $name }` from outside the env
 inspect-cpu-build = torch { $build } cannot use the NVIDIA GPU
 inspect-driver-too-old = torch { $build } needs a driver for CUDA { $major }
+inspect-defect = torch { $build } is known to fail on the { $card }: { $symptom }
 inspect-no-kernels = { $owner } has no kernels for the { $card } ({ $capability })
 inspect-ptx-too-new = for the { $card }, { $owner } has only PTX from CUDA { $cuda }, which this driver cannot compile
 inspect-replaced = installing { $package } replaced torch with { $build }

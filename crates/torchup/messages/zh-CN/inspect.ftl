@@ -35,6 +35,7 @@ inspect-no-torch = { $path } 没有安装 torch
 inspect-shadowed-module = Python 会从环境之外导入 `{ $name }`
 inspect-cpu-build = torch { $build } 无法使用 NVIDIA 显卡
 inspect-driver-too-old = torch { $build } 需要支持 CUDA { $major } 的驱动
+inspect-defect = 已知 torch { $build } 在 { $card } 上会出错：{ $symptom }
 inspect-no-kernels = { $owner } 没有适用于 { $card }（{ $capability }）的内核
 inspect-ptx-too-new = 对于 { $card }，{ $owner } 只有 CUDA { $cuda } 的 PTX，当前驱动无法编译
 inspect-replaced = 安装 { $package } 时，torch 被替换成了 { $build }

@@ -10,6 +10,7 @@ use torchup_core::machine::Platform;
 use torchup_core::message::Message;
 use torchup_core::msg;
 use torchup_core::problem::Result;
+use torchup_core::project::conda::Departures;
 use torchup_core::requirement::Requirement;
 use torchup_core::target::{Card, Description};
 use torchup_core::version::{DriverVersion, MajorMinor, Variant, VersionSpecifiers};
@@ -221,6 +222,12 @@ pub struct CondaArgs {
     torch_from: Option<String>,
     #[arg(long, value_name = "CHANNEL", value_delimiter = ',')]
     allow_channel: Vec<String>,
+    #[arg(long, value_name = "CHANNEL", value_delimiter = ',')]
+    skip_channel: Vec<String>,
+    #[arg(long, value_name = "PACKAGE", value_delimiter = ',')]
+    unpin: Vec<String>,
+    #[arg(long, value_name = "PACKAGE", value_delimiter = ',')]
+    without: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, Args)]
@@ -272,6 +279,11 @@ impl SetupArgs {
                 prefix: conda.prefix,
                 torch_from,
                 allowed_channels: conda.allow_channel,
+                departures: Departures {
+                    unpinned: conda.unpin,
+                    left_out: conda.without,
+                    skipped_channels: conda.skip_channel,
+                },
             },
         })
     }

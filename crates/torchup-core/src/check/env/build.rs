@@ -40,6 +40,22 @@ impl Case<'_> {
         self.mendable(finding, msg!("inspect-do-swap"), Repair::SwapFamily)
     }
 
+    /// A warning, since only some operations fail.
+    pub(super) fn known_defect(&self, torch: &Module) -> Option<Finding> {
+        let variant = torch.variant.as_ref()?;
+        let (card, defect) = self.cards.iter().find_map(|gpu| {
+            let name = gpu.display_name();
+            Some((name, self.catalog.defect(variant, Some(name), *gpu.capability.value()?)?))
+        })?;
+        if let Some((library, first_sound)) = &defect.mended_by
+            && self.contents.versions.get(library).is_some_and(|version| version >= first_sound)
+        {
+            return None;
+        }
+        let summary = msg!("inspect-defect", build = torch.build(), card = card, symptom = defect.symptom());
+        Some(self.swap(error(Code::KnownBadBuild, summary).severity(Severity::Warning)))
+    }
+
     fn cpu_build(&self, torch: &Module) -> Option<Finding> {
         if self.machine.nvidia() == Nvidia::NoHardware {
             return None;

@@ -45,7 +45,7 @@ pub fn diagnose(
     let mut findings = case.interpreter();
     let torch = snapshot.python().and(snapshot.torch());
     if let Some(torch) = torch {
-        findings.extend(case.build(torch));
+        findings.extend(case.build(torch).or_else(|| case.known_defect(torch)));
         findings.extend(case.libraries());
         findings.extend(case.windows(torch));
         findings.extend(case.packages(torch));

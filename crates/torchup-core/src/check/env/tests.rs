@@ -6,8 +6,16 @@ use super::*;
 use crate::check::Severity::{self, Error, Warning};
 use crate::machine::{Capability, Driver, Reading, System};
 
-/// The findings for a sound torch on a sound machine, after each edit has put its value at its JSON path.
+fn gpu(card: u32) -> Gpu {
+    Gpu { capability: Reading::Value(Capability(card)), ..Gpu::default() }
+}
+
 fn findings(system: System, card: u32, edits: &[(&str, Value)]) -> Vec<(&'static str, Severity)> {
+    findings_on(system, &gpu(card), edits)
+}
+
+/// The findings for a sound torch on a sound machine, after each edit has put its value at its JSON path.
+fn findings_on(system: System, gpu: &Gpu, edits: &[(&str, Value)]) -> Vec<(&'static str, Severity)> {
     let mut snapshot = json!({
         "env": {"root": "/e", "kind": "venv", "interpreter": "/e/bin/python"},
         "interpreter": {"runs": {
@@ -23,10 +31,9 @@ fn findings(system: System, card: u32, edits: &[(&str, Value)]) -> Vec<(&'static
     for (path, value) in edits {
         *path.split('/').fold(&mut snapshot, |place, key| &mut place[key]) = value.clone();
     }
-    let gpu = Gpu { capability: Reading::Value(Capability(card)), ..Gpu::default() };
     let machine = Machine { system, driver: Driver::default(), gpus: vec![gpu.clone()] };
     let outcomes =
-        diagnose(&serde_json::from_value(snapshot).unwrap(), &machine, &[&gpu], Catalog::embedded());
+        diagnose(&serde_json::from_value(snapshot).unwrap(), &machine, &[gpu], Catalog::embedded());
     outcomes.iter().filter_map(Outcome::finding).map(|finding| (finding.code, finding.severity)).collect()
 }
 
@@ -54,6 +61,24 @@ fn a_jetson_needs_its_own_kernels() {
         [("jetson-wrong-wheel", Error)]
     );
     assert_eq!(findings(jetson(), 87, &[("contents/kernels/sass", json!([87]))]), []);
+}
+
+#[test]
+fn a_build_with_a_known_defect_on_the_card_is_named() {
+    let cu117 = [("contents/modules/torch/variant", json!("cu117"))];
+    assert_eq!(findings(System::default(), 89, &cu117), [("known-bad-build", Warning)]);
+    assert_eq!(findings(System::default(), 86, &cu117), []);
+
+    let on_h20 = |cublas: &str| {
+        let gpu = Gpu { name: Reading::Value("NVIDIA H20".into()), ..gpu(90) };
+        let edits = [
+            ("contents/modules/torch/variant", json!("cu121")),
+            ("contents/versions/nvidia-cublas-cu12", json!(cublas)),
+        ];
+        findings_on(System::default(), &gpu, &edits)
+    };
+    assert_eq!(on_h20("12.1.3.1"), [("known-bad-build", Warning)]);
+    assert_eq!(on_h20("12.4.5.8"), []);
 }
 
 #[test]

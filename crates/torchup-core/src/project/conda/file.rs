@@ -101,6 +101,28 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// conda passes over these mistakes, and its env then lacks what the author listed.
+    fn check_keys(&mut self, root: &Node, text: &Text) -> Result<()> {
+        let mut seen = HashSet::new();
+        for pair in root.children.chunks_exact(2) {
+            let (key, line) = (pair[0].scalar.to_ascii_lowercase(), pair[0].line);
+            match key.as_str() {
+                "dependencies" | "channels" if seen.contains(&key) => {
+                    return Err(text.malformed(line, msg!("conda-key-twice", key = key)));
+                }
+                "pip" if !pair[1].items().is_empty() => {
+                    return Err(text.malformed(line, msg!("conda-pip-misplaced")));
+                }
+                "variables" => {
+                    self.project.notes.push(msg!("conda-variables-unset", origin = text.origin(line)));
+                }
+                _ => {}
+            }
+            seen.insert(key);
+        }
+        Ok(())
+    }
+
     pub(in crate::project) fn read_environment(&mut self, text: &Text) -> Result<()> {
         let root = parse(text)?;
         let field = |name: &str| {
@@ -108,6 +130,7 @@ impl Reader<'_> {
         };
         let dependencies = field("dependencies")
             .ok_or_else(|| text.malformed(root.line, msg!("project-conda-no-dependencies")))?;
+        self.check_keys(&root, text)?;
         let scalars = |name: &str| field(name).into_iter().flatten().map(|node| node.scalar.clone());
         let shown = self.shown(&text.path);
         let file = self.project.conda.get_or_insert_default();

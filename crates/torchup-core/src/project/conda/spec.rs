@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::ChannelKind;
+use crate::conda::version;
 use crate::message::Message;
 use crate::version::{VersionSpecifier, VersionSpecifiers};
 use crate::{msg, text};
@@ -46,11 +48,11 @@ impl FromStr for CondaSpec {
         static SPACED: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"(?-u)([<>=!~])\s+|\s*([,|])\s*").expect("a fixed pattern"));
         static KEYWORD: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"([a-z_]+) *= *(?:'([^']*)'|"([^"]*)"|([^,\] ]+))"#).expect("a fixed pattern")
+            Regex::new(r#"([a-z0-9_]+) *= *(?:'([^']*)'|"([^"]*)"|([^,\] ]+))"#).expect("a fixed pattern")
         });
         let wrong = || msg!("value-not-like", value = text::printable(written), example = "numpy=1.26");
         let (spec, keywords) = written.trim().split_once('[').unwrap_or((written.trim(), ""));
-        let (channel, spec) = spec.rsplit_once("::").map_or((None, spec), |(at, spec)| (Some(at), spec));
+        let (mut channel, spec) = spec.rsplit_once("::").map_or((None, spec), |(at, spec)| (Some(at), spec));
         let (name, rest) =
             spec.split_at(spec.find([' ', '\t', '=', '<', '>', '!', '~']).unwrap_or(spec.len()));
         let rest =
@@ -69,7 +71,10 @@ impl FromStr for CondaSpec {
                 match &found[1] {
                     "version" => version = value,
                     "build" => build = Some(value),
-                    _ => {}
+                    "channel" => channel = Some(value),
+                    // These narrow the build alone.
+                    "build_number" | "subdir" => {}
+                    other => return Err(msg!("conda-spec-keyword", keyword = other)),
                 }
             }
         }
@@ -91,24 +96,73 @@ impl FromStr for CondaSpec {
 }
 
 impl CondaSpec {
-    /// The nearest PEP 440. Clauses that it cannot say, such as alternatives, limit nothing.
-    pub fn specifiers(&self) -> VersionSpecifiers {
+    /// The same limits in PEP 440, if it can say them. It has no alternatives, so the last one is taken.
+    pub fn specifiers(&self) -> Option<VersionSpecifiers> {
         let clause = |clause: &str| -> Option<VersionSpecifier> {
             let bare = clause.trim_start_matches(['<', '>', '=', '!', '~']);
             let (operator, stem) = (&clause[..clause.len() - bare.len()], bare.trim_end_matches(['*', '.']));
+            let is_series = bare.ends_with('*') || operator == "=";
             let operator = if operator.len() < 2 && !operator.contains(['<', '>']) { "==" } else { operator };
-            let star = if bare.ends_with('*') && ["==", "!="].contains(&operator) { ".*" } else { "" };
+            let star = if is_series && ["==", "!="].contains(&operator) { ".*" } else { "" };
             format!("{operator}{stem}{star}").parse().or_else(|_| format!("{operator}{stem}").parse()).ok()
         };
-        self.version.split(',').filter(|_| !self.version.contains('|')).filter_map(clause).collect()
+        let last = self.version.rsplit('|').next().unwrap_or_default();
+        last.split(',').filter(|limit| !limit.is_empty()).map(clause).collect()
+    }
+
+    pub fn channel_kind(&self) -> Option<ChannelKind> {
+        self.channel.as_deref().map(ChannelKind::of)
+    }
+
+    /// A whole build string, as an export writes it.
+    pub fn exact_build(&self) -> Option<&str> {
+        self.build.as_deref().filter(|build| !build.contains('*'))
+    }
+
+    /// `conda list --export` marks what pip installed.
+    pub fn is_from_pip(&self) -> bool {
+        self.build.as_deref() == Some("pypi_0")
+    }
+
+    pub fn admits(&self, version: &str, build: &str) -> bool {
+        let fits = |pattern: &String| {
+            let pattern = format!("^{}$", regex::escape(pattern).replace(r"\*", ".*"));
+            Regex::new(&pattern).is_ok_and(|pattern| pattern.is_match(build))
+        };
+        version::meets(version, &self.version) && self.build.as_ref().is_none_or(fits)
+    }
+
+    /// For a spec that names one release: the spec that any patch release of it meets.
+    pub fn any_patch(&self) -> Option<Self> {
+        let release = self.version.trim_start_matches('=');
+        let [major, minor, ..] = release.split('.').collect::<Vec<_>>()[..] else { return None };
+        let version = format!("{major}.{minor}.*");
+        // In 0.0.18, the last field is all that there is.
+        let is_release =
+            !release.contains(['<', '>', '~', ',', '|', '=']) && !minor.contains('*') && version != "0.0.*";
+        (is_release && version != self.version).then(|| Self { version, build: None, ..self.clone() })
+    }
+
+    /// For conda's command line.
+    pub fn with_build(&self) -> String {
+        let Some(build) = &self.build else { return self.to_string() };
+        let name = Self { version: String::new(), ..self.clone() };
+        match self.version.trim_start_matches('=') {
+            "" => format!("{name}=*={build}"),
+            range if range.contains(['<', '>', '~', ',', '|', '=']) => {
+                format!("{name}[version='{}',build='{build}']", self.version)
+            }
+            release => format!("{name}={release}={build}"),
+        }
     }
 }
 
-/// For conda's command line: with no channel and no build string, which hold on one platform only.
+/// Without the build string, which holds on one platform only.
 impl fmt::Display for CondaSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let joint =
             if self.version.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '*') { "=" } else { "" };
+        self.channel.iter().try_for_each(|channel| write!(f, "{channel}::"))?;
         write!(f, "{}{joint}{}", self.name, self.version)
     }
 }
@@ -129,16 +183,18 @@ mod tests {
             ("numpy==1.19.2", "numpy==1.19.2", None, "==1.19.2"),
             ("python >= 3.8, <3.11", "python>=3.8,<3.11", None, ">=3.8,<3.11"),
             ("pip=20.0.2=py36_3", "pip==20.0.2", Some("py36_3"), "==20.0.2"),
-            ("pytorch::pytorch 2.0* *cuda*", "pytorch=2.0*", Some("*cuda*"), "==2.0.*"),
+            ("pytorch::pytorch 2.0* *cuda*", "pytorch::pytorch=2.0*", Some("*cuda*"), "==2.0.*"),
             ("pytorch=*=cuda*", "pytorch", Some("cuda*"), ""),
             ("blas[version='>=1,<2', build=mkl]", "blas>=1,<2", Some("mkl"), ">=1,<2"),
-            ("scipy=1.7|1.8", "scipy=1.7|1.8", None, ""),
+            ("scipy=1.7|1.8", "scipy=1.7|1.8", None, "==1.8"),
+            ("corp[channel=lab]", "lab::corp", None, ""),
         ] {
             let spec: CondaSpec = written.parse().unwrap();
             assert_eq!((spec.to_string().as_str(), spec.build.as_deref()), (shown, build), "{written}");
-            assert_eq!(show_specifiers(spec.specifiers().iter()), pep_440, "{written}");
+            assert_eq!(show_specifiers(spec.specifiers().unwrap().iter()), pep_440, "{written}");
+            assert_eq!(spec.with_build().parse(), Ok(spec));
         }
-        for written in ["", "--prefix=/x", "numpy; rm", "a=1=b c"] {
+        for written in ["", "--prefix=/x", "numpy; rm", "a=1=b c", "a[md5=0123]"] {
             assert!(written.parse::<CondaSpec>().is_err(), "{written}");
         }
     }
@@ -152,6 +208,8 @@ mod tests {
                 let shown = spec.to_string();
                 prop_assert!(!shown.starts_with('-') && !shown.contains(' '));
                 spec.specifiers();
+                let is_met = spec.admits("1.2", "a");
+                prop_assert!(!is_met || spec.any_patch().is_none_or(|wider| wider.admits("1.2", "a")));
             }
         }
     }

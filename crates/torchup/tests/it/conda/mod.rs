@@ -87,9 +87,10 @@ fn a_conda_file_becomes_a_named_env_that_the_project_remembers() {
     // A copy of the project gets an env of its own.
     store::replace(&sandbox.path("copy/environment.yml"), FILE).unwrap();
     setup(&sandbox, &["../copy", "--allow-channel", "bioconda"]).run().exits(0).says("conda activate demo-2");
-    assert!(calls(&sandbox).contains("--channel=conda-forge --channel=bioconda --yes"));
+    assert!(calls(&sandbox).contains("--channel=bioconda --channel=conda-forge --yes"));
 
-    setup(&sandbox, &["--venv"]).run().exits(0).says("goes without: ffmpeg");
+    setup(&sandbox, &["--venv"]).run().exits(3).says("ffmpeg (environment.yml:5)").says("--without ffmpeg");
+    setup(&sandbox, &["--venv", "--without", "ffmpeg"]).run().exits(0);
     assert_eq!(
         sandbox.torchup(&["verify", "--json"]).run().json()["env"],
         json!(sandbox.path("project/.venv"))
@@ -118,12 +119,69 @@ fn what_conda_lacks_gives_way_and_a_failure_leaves_the_env_as_it_was() {
     sandbox.command(env(&sandbox, "demo").join("bin/python")).args(["-c", "import six"]).run().exits(0);
 
     let history = read(env(&sandbox, "demo").join("conda-meta/history"));
-    sandbox.write("environment.yml", FILE.replace("ffmpeg", "ffmpeg=4"));
+    sandbox.write("environment.yml", FILE);
     setup(&sandbox, &[]).env("CONDA_DIES_AFTER", "ffmpeg").run().exits(1).says("back as it was");
     assert_eq!(conda_names(&sandbox), ["python"]);
     assert_eq!(read(env(&sandbox, "demo").join("conda-meta/history")), history);
-    setup(&sandbox, &[]).run().exits(0).says("takes any: ffmpeg=4");
+}
+
+#[test]
+fn a_pin_that_cannot_be_met_is_an_error_until_an_option_lifts_it() {
+    let sandbox = with_conda();
+    sandbox.write("environment.yml", FILE.replace("ffmpeg", "ffmpeg=4.2"));
+    let refused = || setup(&sandbox, &[]).run().exits(3).says("ffmpeg=4.2.* (environment.yml:5)");
+    refused().says("--unpin ffmpeg");
+    assert!(!env(&sandbox, "demo").exists());
+    setup(&sandbox, &["--unpin", "ffmpeg"]).run().exits(0);
     assert_eq!(conda_names(&sandbox), ["ffmpeg", "python"]);
+    refused();
+    setup(&sandbox, &["--unpin", "fmpeg"]).run().exits(2).says("`fmpeg`");
+
+    // The wheel of the same version is the last thing to try.
+    sandbox.write("environment.yml", FILE.replace("ffmpeg", "six=1.15"));
+    Wheel::new("six", "1.16.0").file("six.py", "").write(&sandbox.path("wheels"));
+    setup(&sandbox, &[]).run().exits(1).says("--unpin six");
+    setup(&sandbox, &["--unpin", "six"]).run().exits(0);
+}
+
+#[test]
+fn a_package_of_a_private_channel_never_comes_from_a_wheel() {
+    let sandbox = with_conda();
+    Wheel::new("corp", "1.0").file("corp.py", "").write(&sandbox.path("wheels"));
+    for file in
+        [FILE.replace("ffmpeg", "lab::corp"), FILE.replace("ffmpeg", "corp").replace("bioconda", "lab")]
+    {
+        sandbox.write("environment.yml", file);
+        setup(&sandbox, &["--venv"]).run().exits(3).says("--conda --allow-channel lab");
+        sandbox.torchup(&["plan", "--offline"]).run().exits(3).says("--allow-channel lab");
+        setup(&sandbox, &["--allow-channel", "lab"]).run().exits(3).says("conda cannot supply");
+    }
+    assert!(calls(&sandbox).contains(" lab::corp\n"));
+    assert_eq!(sandbox.project_files(), ["environment.yml"]);
+}
+
+#[test]
+fn the_variables_of_a_condarc_are_expanded_and_stay_secret() {
+    let sandbox = with_conda();
+    let condarc =
+        "channels:\n  - http://127.0.0.1:1/${TOKEN}/lab\n  - http://127.0.0.1:1/$TOKEN/conda-forge\n";
+    store::replace(&sandbox.path("home/.condarc"), condarc).unwrap();
+    setup(&sandbox, &[]).run().exits(2).says("TOKEN, which is not set");
+    let ran = setup(&sandbox, &["-vv"]).env("TOKEN", "tk-0123456789").run().exits(0);
+    assert!(![ran.stdout, ran.stderr, calls(&sandbox)].concat().contains("0123456789"));
+    assert_eq!(
+        read(sandbox.path("home/conda.variables")),
+        "http://127.0.0.1:1/tk-0123456789/lab,conda-forge http://127.0.0.1:1/tk-0123456789"
+    );
+}
+
+#[test]
+fn a_list_that_conda_would_pass_over_is_an_error() {
+    let sandbox = with_conda();
+    for (more, said) in [("pip:\n  - six\n", "`- pip:`"), ("dependencies: [six]\n", "stands twice")] {
+        sandbox.write("environment.yml", format!("{FILE}{more}"));
+        setup(&sandbox, &[]).run().exits(2).says("environment.yml:6").says(said);
+    }
 }
 
 #[test]
@@ -174,5 +232,6 @@ fn with_no_conda_a_micromamba_is_offered_and_one_with_another_hash_is_refused() 
     assert!(server.requests().iter().all(|path| !path.contains("micromamba")));
     setup(&["--conda", "--yes"]).exits(1).says("thrown away");
     assert!(places::entries(&sandbox.path("home/.local/share/torchup/micromamba")).is_empty());
-    setup(&[]).exits(0).says("so the env is a venv").says("goes without: ffmpeg").says(".venv/bin/activate");
+    setup(&[]).exits(3).says("so the env is a venv").says("--without ffmpeg");
+    setup(&["--without", "ffmpeg"]).exits(0).says(".venv/bin/activate");
 }

@@ -13,6 +13,8 @@ CHANNEL = {"python": "3", "ffmpeg": "7.1", "pytorch": "2.5.1"}
 verb, words = sys.argv[1], sys.argv[2:]
 with open(HOME / "conda.log", "a", encoding="utf-8") as log:
     print(verb, *words, file=log)
+variables = (os.environ.get(name, "") for name in ("CONDA_CHANNELS", "CONDA_CHANNEL_ALIAS"))
+(HOME / "conda.variables").write_text(" ".join(variables))
 
 if verb == "info":
     print(json.dumps({"envs_dirs": [str(HOME / "miniforge3/envs")]}))

@@ -1,10 +1,13 @@
 """Sets up over bad links, beside uv and pip, against a server on loopback. Needs no GPU and no network.
 
-usage: downloads.py TORCHUP [MIB [ROW ...]]    MIB is the size of the stand-in torch (default 256)
+usage: downloads.py TORCHUP [MIB] [ROW ...]    MIB is the size of the stand-in torch (default 256)
 rows: cut killed throttled fast large gigabit second memory kills    large, gigabit and memory take a 1 GiB wheel
 
 torchup's time covers making the env, installing and checking it. uv's covers `uv venv` and `uv pip install`, and
 pip's the install alone.
+
+The row `real` runs only when it is named. It installs the real torch from your default index into an empty cache, and
+takes one training step. It downloads 4 GB six times, and needs 8 GB in the temp folder.
 """
 
 from __future__ import annotations
@@ -37,6 +40,17 @@ SETTLE_SECONDS = 3
 TOOLS = ["torchup", "uv", "pip"]
 STAND_IN = Path(__file__).parents[1] / "crates/torchup/tests/it/support/stand_in_torch.py"
 OTHERS = {"numpy": "2.1.0", "setuptools": "69.0.0", "pip": "1.0"}
+REAL_REQUIREMENTS = "torch==2.8.0\nnumpy\n"
+REAL_ROUNDS = 3
+TRAINING_STEP = """
+import torch
+
+device = "cuda" if torch.cuda.is_available() else "cpu"
+model = torch.nn.Sequential(torch.nn.Linear(32, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1)).to(device)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+model(torch.randn(16, 32, device=device)).square().mean().backward()
+optimizer.step()
+"""
 
 
 def write_payload(wheel: zipfile.ZipFile, name: str, mebibytes: int) -> str:
@@ -266,7 +280,38 @@ class Bench:
         return f"{resumed} of {killed} end with the right hash; at worst {worst:.2f}x the bytes"
 
 
-def main(torchup: Path, scratch: Path, mebibytes: int, wanted: list[str]) -> None:
+def real_job(torchup: Path, work: Path, tool: str) -> tuple[float, float]:
+    """The seconds of the install, and of the training step after it."""
+    shutil.rmtree(work, ignore_errors=True)
+    work.mkdir()
+    (work / "requirements.txt").write_text(REAL_REQUIREMENTS)
+    os.environ.update(UV_CACHE_DIR=str(work / "cache"), XDG_DATA_HOME=str(work))
+    os.sync()
+    time.sleep(SETTLE_SECONDS)
+    if tool == "torchup":
+        machine = [] if shutil.which("nvidia-smi") else ["--gpu", "8.6", "--driver", "570.133.07"]
+        install = timed([torchup, "setup", "--env", "env", "--python", sys.executable, *machine], work)
+    else:
+        install = timed(["uv", "venv", "--python", sys.executable, "env"], work)
+        install += timed(["uv", "pip", "install", "--python", "env", "-r", "requirements.txt"], work)
+    step = timed([work / "env/bin/python", "-c", TRAINING_STEP], work)
+    print(tool, duration(install), duration(step), sep=" | ", file=sys.stderr)
+    shutil.rmtree(work)
+    return install, step
+
+
+def real(torchup: Path, work: Path) -> None:
+    tools = TOOLS[:2]
+    turns = [{tool: real_job(torchup, work, tool) for tool in tools[:: (-1) ** turn]} for turn in range(REAL_ROUNDS)]
+    whole = {tool: statistics.median(sum(turn[tool]) for turn in turns) for tool in tools}
+    rows = []
+    for tool, title, target in [("uv", "uv by hand", ""), ("torchup", "torchup", "1.1x")]:
+        parts = (duration(statistics.median(turn[tool][part] for turn in turns)) for part in range(2))
+        rows.append([title, *parts, duration(whole[tool]), f"{whole[tool] / whole['uv']:.2f}x", target])
+    table(["torch 2.8.0 into an empty cache", "install", "training step", "in all", "ratio", "target"], rows)
+
+
+def over_loopback(torchup: Path, scratch: Path, mebibytes: int, wanted: list[str]) -> None:
     for name in [name for name in os.environ if name.startswith(("PIP_", "UV_")) and name != "UV_PYTHON_DOWNLOADS"]:
         del os.environ[name]
     os.environ.update(PIP_CONFIG_FILE=os.devnull, UV_NO_CONFIG="1", NO_PROXY="127.0.0.1", no_proxy="127.0.0.1")
@@ -292,8 +337,17 @@ def main(torchup: Path, scratch: Path, mebibytes: int, wanted: list[str]) -> Non
     table([f"link ({mebibytes} MiB wheel)", "target", *TOOLS], results)
 
 
+def main(torchup: Path, scratch: Path, words: list[str]) -> None:
+    sizes, rows = [int(word) for word in words if word.isdigit()], [word for word in words if not word.isdigit()]
+    # First, since the other rows clear the settings that may name the default index.
+    if "real" in rows:
+        real(torchup, scratch / "real")
+    if rows != ["real"]:
+        over_loopback(torchup, scratch, sizes[0] if sizes else 256, [row for row in rows if row != "real"])
+
+
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         raise SystemExit(__doc__)
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(sys.argv[1]).resolve(), Path(folder), int(sys.argv[2]) if sys.argv[2:] else 256, sys.argv[3:])
+        main(Path(sys.argv[1]).resolve(), Path(folder), sys.argv[2:])

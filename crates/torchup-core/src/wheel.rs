@@ -2,7 +2,7 @@
 
 use crate::machine::Platform;
 use crate::python::PythonVersion;
-use crate::requirement::normalize;
+use crate::requirement::{Requirement, normalize};
 use crate::version::{MajorMinor, Variant, Version};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -13,6 +13,8 @@ pub struct Wheel {
     pub location: String,
     /// From the label, or from the wheel's own `version.py` where it was opened.
     pub variant: Option<Variant>,
+    /// As RFC 3339, where a page has told it.
+    pub uploaded: Option<String>,
     python_tags: String,
     abi_tags: String,
     platform_tags: String,
@@ -31,6 +33,7 @@ impl Wheel {
             variant: Variant::of(&version),
             version,
             location: location.into(),
+            uploaded: None,
             python_tags: python.to_owned(),
             abi_tags: abi.to_owned(),
             platform_tags: platform.to_owned(),
@@ -38,8 +41,12 @@ impl Wheel {
     }
 
     pub fn at_url(url: &str) -> Option<Self> {
-        let file_name = url.split(['#', '?']).next()?.rsplit('/').next()?;
-        Self::parse(&file_name.replace("%2B", "+").replace("%2b", "+"), url)
+        Self::parse(&file_name(url), url)
+    }
+
+    /// Whether it has no compiled code.
+    pub fn is_pure(&self) -> bool {
+        self.platform_tags == "any"
     }
 
     pub fn fits_python(&self, python: PythonVersion) -> bool {
@@ -92,8 +99,43 @@ impl Wheel {
     }
 }
 
-/// The wheels that a simple-index page or a flat page of links offers. Yanked ones are left out.
-pub fn wheels_on_page(html: &str, page_url: &str) -> Vec<Wheel> {
+fn file_name(url: &str) -> String {
+    let name = url.split(['#', '?']).next().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+    name.replace("%2B", "+").replace("%2b", "+")
+}
+
+/// The name and the version of the wheel or the source archive at this URL.
+pub fn release_at(url: &str) -> Option<(String, Version)> {
+    if let Some(wheel) = Wheel::at_url(url) {
+        return Some((wheel.name, wheel.version));
+    }
+    let file = file_name(url);
+    let (name, version) =
+        file.strip_suffix(".tar.gz").or_else(|| file.strip_suffix(".zip"))?.rsplit_once('-')?;
+    Some((normalize(name), version.parse().ok()?))
+}
+
+/// Those that a `METADATA` or a `PKG-INFO` lists.
+pub fn requirements_in(metadata: &str) -> Vec<Requirement> {
+    let headers = metadata.lines().take_while(|line| !line.is_empty());
+    headers.filter_map(|line| line.strip_prefix("Requires-Dist:")?.trim().parse().ok()).collect()
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Link {
+    /// Absolute.
+    pub url: String,
+    uploaded: Option<String>,
+}
+
+impl Link {
+    pub fn wheel(&self) -> Option<Wheel> {
+        Some(Wheel { uploaded: self.uploaded.clone(), ..Wheel::at_url(&self.url)? })
+    }
+}
+
+/// What a simple-index page or a flat page of links offers. Yanked files are left out.
+pub fn links_on_page(html: &str, page_url: &str) -> Vec<Link> {
     let Ok(base) = url::Url::parse(page_url) else { return Vec::new() };
     let Ok(page) = tl::parse(html, tl::ParserOptions::default()) else { return Vec::new() };
     let link = |tag: &tl::HTMLTag| {
@@ -102,9 +144,15 @@ pub fn wheels_on_page(html: &str, page_url: &str) -> Vec<Wheel> {
         }
         let href = tag.attributes().get("href")??.as_utf8_str();
         let url = base.join(&href.replace("&amp;", "&").replace("&#43;", "+")).ok()?;
-        Wheel::at_url(url.as_str())
+        let uploaded =
+            tag.attributes().get("data-upload-time").flatten().map(|time| time.as_utf8_str().into());
+        Some(Link { url: url.into(), uploaded })
     };
     page.nodes().iter().filter_map(tl::Node::as_tag).filter_map(link).collect()
+}
+
+pub fn wheels_on_page(html: &str, page_url: &str) -> Vec<Wheel> {
+    links_on_page(html, page_url).iter().filter_map(Link::wheel).collect()
 }
 
 #[cfg(test)]

@@ -49,7 +49,7 @@ pub fn list(location: &str, network: &Network) -> Result<Vec<Wheel>> {
         Some(folder) if folder.is_dir() => Ok(in_folder(&folder)),
         Some(page) => Ok(wheels_on_page(&store::read_text(&page, LARGEST_PAGE)?, &places::file_url(&page))),
         None if network.offline => Ok(Vec::new()),
-        None => match network.client.page(location) {
+        None => match network.client.page(location).answer() {
             Ok(html) => Ok(wheels_on_page(&html.unwrap_or_default(), location)),
             Err(reason) => Err(Problem::failed(msg!("links-unreachable", url = location, reason = reason))),
         },

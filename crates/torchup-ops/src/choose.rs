@@ -1,6 +1,7 @@
 //! Choose: feed the pure selection and the version search with what the sources really hold.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +14,6 @@ use torchup_core::env::{Env, EnvState, InstalledFamily};
 use torchup_core::lock::{Locked, Source as LockedSource};
 use torchup_core::machine::Os;
 use torchup_core::message::Message;
-use torchup_core::mirror::Sought;
 use torchup_core::plan::{self, Plan};
 use torchup_core::problem::{Problem, Result};
 use torchup_core::project::Project;
@@ -22,9 +22,10 @@ use torchup_core::requirement::{Markers, Requirement};
 use torchup_core::resolve::retry::Attempt;
 use torchup_core::resolve::search::{Findings, Reach, Search};
 use torchup_core::resolve::{Builds, Query, ResolveError, Resolver, Terms};
-use torchup_core::select::{self, Choice, Rejection, Request, Selection, Source, TorchIndex};
+use torchup_core::select::{self, Choice, Rejection, Request, Selection};
 use torchup_core::target::Target;
 use torchup_core::version::{MajorMinor, Operator, VersionSpecifier, show_specifiers, without_label};
+use torchup_core::wheel::{Wheel, release_at};
 use torchup_core::{msg, text};
 use torchup_host::conda::{Solve, meta};
 use torchup_host::env::packages;
@@ -36,6 +37,7 @@ use crate::options::TorchFrom;
 use crate::placement::has_conda_torch;
 use crate::request::SetupRequest;
 use crate::sources::Sources;
+use crate::torch_index::{FurtherLinks, select_live};
 use crate::{Context, Event};
 
 /// From this CUDA on, PyTorch's own aarch64 builds run on an Orin.
@@ -74,11 +76,29 @@ pub struct Chosen {
 }
 
 /// Finds uv only when a question is asked, since many a search has none.
-struct FromMetadata<'a>(&'a Sources);
+struct FromMetadata<'a> {
+    sources: &'a Sources,
+    /// What the torch that is being tried needs from the PyTorch index.
+    further_links: RefCell<Vec<String>>,
+}
+
+impl<'a> FromMetadata<'a> {
+    fn new(sources: &'a Sources) -> Self {
+        Self { sources, further_links: RefCell::default() }
+    }
+}
 
 impl Resolver for FromMetadata<'_> {
     fn resolve(&self, query: &Query, python: PythonVersion) -> Result<Vec<Locked>, ResolveError> {
-        Versions(self.0.uv()?).resolve(query, python)
+        let mut query = query.clone();
+        for link in self.further_links.borrow().iter() {
+            match Wheel::at_url(link) {
+                Some(_) => query.terms.links.push(link.clone()),
+                // The search builds nothing, and what torch brings along does not limit torch.
+                None => query.excluded.extend(release_at(link).map(|(name, _)| name)),
+            }
+        }
+        Versions(self.sources.uv()?).resolve(&query, python)
     }
 }
 
@@ -170,54 +190,12 @@ fn release_beyond_catalog(request: &SetupRequest, python: PythonVersion) -> Opti
     let resolve = |companions: &[&str]| {
         let requirements =
             [torch.clone()].into_iter().chain(companions.iter().map(|name| Requirement::own(name)));
-        FromMetadata(&request.sources).resolve(&Query::new(requirements, terms.clone()), python).ok()
+        FromMetadata::new(&request.sources).resolve(&Query::new(requirements, terms.clone()), python).ok()
     };
     let resolved = resolve(&FAMILY[1..]).or_else(|| resolve(&[]))?;
     let versions: Vec<_> =
         resolved.into_iter().filter_map(|package| Some((package.name, package.version?))).collect();
     LiveRelease::from_resolution(&versions)
-}
-
-/// Asks the PyTorch index only for the variants that would otherwise win.
-pub(crate) fn select_live(context: &Context, sources: &Sources, request: &mut Request) -> Selection {
-    let is_from_index = |pin: &&select::Pin| pin.source == Source::TorchIndex && pin.wanted;
-    loop {
-        let selection = select::select(request);
-        let choice =
-            selection.choice.as_ref().filter(|choice| choice.family.iter().any(|pin| is_from_index(&pin)));
-        let (Some(choice), TorchIndex::Live(listed), Some(index)) =
-            (choice, &mut request.sources.torch_index, &sources.torch_index)
-        else {
-            return selection;
-        };
-        if listed.contains_key(&choice.variant) {
-            return selection;
-        }
-        let pins = choice.family.iter().filter(is_from_index);
-        let sought = Sought {
-            variant: choice.variant.clone(),
-            python: choice.python,
-            platform: request.target.platform,
-            packages: pins.filter_map(|pin| Some((pin.name.clone(), pin.version.clone()?))).collect(),
-        };
-        match sources.list_torch(index, &sought) {
-            Ok(wheels) => drop(listed.insert(choice.variant.clone(), wheels)),
-            Err((url, reason)) => {
-                context.warn(msg!("torch-index-unreachable", url = url, reason = reason));
-                request.sources.torch_index = TorchIndex::Unreachable;
-            }
-        }
-    }
-}
-
-/// The ROCm and XPU builds each need a triton that only their own index has.
-fn triton_links(choice: &Choice, wanted: &Request) -> Vec<String> {
-    let TorchIndex::Live(listed) = &wanted.sources.torch_index else { return Vec::new() };
-    let wheels = listed.get(&choice.variant).into_iter().flatten();
-    let tritons = wheels.filter(|wheel| choice.variant.own_tritons().contains(&wheel.name.as_str()));
-    let fitting = tritons
-        .filter(|wheel| wheel.fits_python(choice.python) && wheel.fits_platform(wanted.target.platform));
-    fitting.map(|wheel| wheel.location.clone()).collect()
 }
 
 /// PyTorch's own aarch64 builds are for servers, and for the newest Jetsons.
@@ -230,6 +208,7 @@ struct Chooser<'a> {
     context: &'a Context,
     request: &'a SetupRequest,
     existing: Option<&'a Env>,
+    further_links: FurtherLinks<'a>,
 }
 
 impl Chooser<'_> {
@@ -310,22 +289,24 @@ impl Chooser<'_> {
         if request.pylock.is_some() || wanted.project.is_torch_alone() && !must_ask {
             return Ok(Findings::new(attempt.as_of.clone()));
         }
-        let (select, resolver) = (|wanted: &mut Request| self.select(wanted), FromMetadata(&request.sources));
+        let (select, resolver) =
+            (|wanted: &mut Request| self.select(wanted), FromMetadata::new(&request.sources));
         let mut progress = None;
         Search::new(wanted, &select, &resolver, attempt.as_of.clone()).run(reach, &mut |choice| {
             let progress = progress.get_or_insert_with(|| self.context.progress(msg!("progress-resolve")));
             progress.update(&format!("torch {}, Python {}", choice.torch, choice.python));
+            // If the index fails here, it fails for the final choice too, and is reported then.
+            resolver.further_links.replace(self.further_links.of(choice).unwrap_or_default());
         })
     }
 
     fn plan(
         &self,
         choice: Choice,
-        wanted: &Request,
         project: &Project,
         findings: &Findings,
         named: Option<Facts>,
-    ) -> Chosen {
+    ) -> Result<Chosen> {
         let (request, build) = (self.request, &self.request.options.build);
         let mut plan = plan::plan(&choice, project, &request.target);
         if let Some(pylock) = &request.pylock {
@@ -338,13 +319,13 @@ impl Chooser<'_> {
         }
         plan.as_of.clone_from(&findings.as_of);
         plan.notes.extend(findings.as_of.iter().map(|as_of| msg!("plan-as-of", date = as_of.date)));
-        plan.links.extend(triton_links(&choice, wanted));
+        plan.links.extend(self.further_links.of(&choice)?);
         let conda = request.placement.conda.as_ref().map(|conda| CondaRequest {
             channels: conda.channels.clone(),
             glibc: request.options.machine.description.glibc,
             ..CondaRequest::new(project, &choice, &plan)
         });
-        Chosen { choice, plan, conda }
+        Ok(Chosen { choice, plan, conda })
     }
 }
 
@@ -355,7 +336,8 @@ pub(crate) fn decide(
     attempt: &Attempt,
     existing: Option<&EnvState>,
 ) -> Result<(Decision, Result<Chosen>)> {
-    let chooser = Chooser { context, request, existing: existing.map(|state| &state.env) };
+    let further_links = FurtherLinks::new(&request.sources, &request.project, &request.target);
+    let chooser = Chooser { context, request, existing: existing.map(|state| &state.env), further_links };
     chooser.tell_inputs();
     let (build, target, named) = (&request.options.build, &request.target, named_python(request)?);
     let pythons = python_groups(request, named.as_ref(), existing);
@@ -407,7 +389,7 @@ pub(crate) fn decide(
         }
     };
 
-    let chosen = choice.map(|choice| chooser.plan(choice, &wanted, &project, &findings, named));
+    let chosen = choice.and_then(|choice| chooser.plan(choice, &project, &findings, named));
     let markers =
         Markers::new(target.platform, chosen.as_ref().map_or(likely_python, |chosen| chosen.choice.python));
     if let Ok(Chosen { choice, plan, .. }) = &chosen {

@@ -31,11 +31,11 @@ use torchup_host::python::discover;
 
 use crate::apply::platform;
 use crate::change::{EnvChange, lock_and_recover};
-use crate::choose::select_live;
 use crate::install::Installer;
 use crate::options::SourceOptions;
 use crate::prove::{self, Verification};
 use crate::sources::Sources;
+use crate::torch_index::{FurtherLinks, select_live};
 use crate::{Context, Event, examine};
 
 /// One repair can uncover the next, since a broken layer hides those above it.
@@ -142,7 +142,8 @@ impl Mender<'_, '_> {
             };
             match select_live(context, sources, &mut request) {
                 Selection { choice: Some(choice), .. } => {
-                    let plan = Plan { additions: Vec::new(), ..plan::plan(&choice, &project, &target) };
+                    let mut plan = Plan { additions: Vec::new(), ..plan::plan(&choice, &project, &target) };
+                    plan.links.extend(FurtherLinks::new(sources, &project, &target).of(&choice)?);
                     return Ok((choice, plan));
                 }
                 Selection { rejected, .. } => problem = select::explain(&request, &rejected),

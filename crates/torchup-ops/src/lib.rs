@@ -33,6 +33,7 @@ pub mod setup;
 pub mod skill;
 pub mod sources;
 pub mod toolkit;
+mod torch_index;
 pub mod tune;
 pub mod verify;
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use torchup_core::catalog::FAMILY;
+use torchup_core::listing::NoAnswer;
 use torchup_core::machine::Platform;
 use torchup_core::message::Message;
 use torchup_core::mirror::{self, Sought};
@@ -214,7 +215,7 @@ impl Sources {
 
     /// The torch family's wheels, from the mirrors if they stand in for this index. The error names who did
     /// not answer, and why.
-    pub fn list_torch(&self, index: &str, sought: &Sought) -> Result<Vec<Wheel>, (String, String)> {
+    pub fn list_torch(&self, index: &str, sought: &Sought) -> Result<Vec<Wheel>, (String, NoAnswer)> {
         if index == torch_index::DEFAULT {
             let pick = self.network.mirrors.torch(sought);
             if pick.found.is_none() && !pick.passed_over.is_empty() {
@@ -222,15 +223,15 @@ impl Sources {
                     return Ok(Vec::new());
                 }
                 let (names, reasons): (Vec<_>, Vec<_>) = pick.passed_over.into_iter().unzip();
-                return Err((text::list(names), text::join(reasons, "; ")));
+                return Err((text::list(names), NoAnswer::Unreachable(text::join(reasons, "; "))));
             }
             self.report(&pick);
             if let Some((_, wheels)) = pick.found {
                 return Ok(wheels);
             }
         }
-        torch_index::list(&self.network.client, index, &sought.variant)
-            .map_err(|reason| (index.to_owned(), reason))
+        let listing = torch_index::Pages::new(&self.network.client, index, &sought.variant).list();
+        listing.answer().map(Option::unwrap_or_default).map_err(|reason| (index.to_owned(), reason))
     }
 
     /// Where a build of torch can come from.

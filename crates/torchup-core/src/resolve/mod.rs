@@ -3,6 +3,7 @@
 
 pub mod answers;
 pub mod date;
+pub mod links;
 mod query;
 pub mod retry;
 pub mod search;

@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use torchup_core::credentials::bare;
+use torchup_core::listing::NoAnswer;
 use torchup_core::msg;
 use torchup_core::network::{content_range, validator};
 use torchup_core::text::GIB;
@@ -166,7 +167,11 @@ impl Sources {
     pub fn ask(&self, index: usize, range: &Range<u64>) -> Result<Reply, Setback> {
         let mut url = self.all()[index].url.clone();
         if url.ends_with('/') {
-            let page = self.network.client.page(&url).map_err(Setback::Passing)?.unwrap_or_default();
+            let page = match self.network.client.page(&url).answer() {
+                Ok(page) => page.unwrap_or_default(),
+                Err(denied @ NoAnswer::Denied(_)) => return Err(Setback::Final(denied.to_string())),
+                Err(NoAnswer::Unreachable(reason)) => return Err(Setback::Passing(reason)),
+            };
             let mut wheels = wheels_on_page(&page, &url).into_iter().map(|wheel| wheel.location);
             let link = wheels.find(|link| File::new(link, None, None).name == self.name);
             url = link.ok_or_else(|| Setback::Final("HTTP 404".to_owned()))?;

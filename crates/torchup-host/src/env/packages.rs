@@ -86,9 +86,7 @@ pub fn torch_variant(env: &Env) -> Option<Variant> {
 pub fn dependencies(packages: &[Distribution]) -> Dependencies {
     let of_package = |package: &Distribution| {
         let metadata = read(&package.dist_info.join("METADATA"));
-        let headers = metadata.lines().take_while(|line| !line.is_empty());
-        let needs = headers.filter_map(|line| line.strip_prefix("Requires-Dist:")?.trim().parse().ok());
-        (package.name.clone(), needs.collect())
+        (package.name.clone(), torchup_core::wheel::requirements_in(&metadata))
     };
     Dependencies(packages.iter().map(of_package).collect())
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use base64::Engine;
+use torchup_core::listing::Listing;
 use torchup_core::network::netrc_login;
 use torchup_core::text::{self};
 use ureq::tls::{ClientCert, PemItem, RootCerts, TlsConfig};
@@ -189,20 +190,20 @@ impl Client {
         Err(ureq::Error::TooManyRedirects.to_string())
     }
 
-    /// A page's text, or `None` if there is no such page. Object stores answer 403 for that.
-    pub fn page(&self, url: &str) -> Result<Option<String>, String> {
+    /// A page's text.
+    pub fn page(&self, url: &str) -> Listing<String> {
         self.page_within(url, PAGE_LIMIT)
     }
 
-    pub fn page_within(&self, url: &str, limit: Duration) -> Result<Option<String>, String> {
-        let mut response = self.get(url, &[("Accept", "text/html")], Some(limit))?;
-        match response.status {
-            200 => {
+    pub fn page_within(&self, url: &str, limit: Duration) -> Listing<String> {
+        match self.get(url, &[("Accept", "text/html")], Some(limit)) {
+            Ok(mut response) if response.status == 200 => {
                 let body = response.inner.body_mut().with_config().limit(LARGEST_PAGE).lossy_utf8(true);
-                body.read_to_string().map(Some).map_err(|error| error.to_string())
+                body.read_to_string()
+                    .map_or_else(|error| Listing::Unreachable(error.to_string()), Listing::Found)
             }
-            403 | 404 | 410 => Ok(None),
-            status => Err(format!("HTTP {status}")),
+            Ok(response) => Listing::of_status(response.status),
+            Err(reason) => Listing::Unreachable(reason),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The allowed mirrors: which of them answer, and how fast. None is contacted before it is needed.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -71,6 +72,8 @@ pub struct Mirrors {
     default_pypi: Arc<OnceLock<String>>,
     /// Each copy of the PyTorch index that has died, in turn, and the one that took its place.
     moves: Arc<Mutex<Vec<(String, String)>>>,
+    /// The copy that has listed each variant.
+    torch_in_use: Arc<Mutex<HashMap<Variant, String>>>,
     conda_forge_left: Arc<Mutex<CondaForgeCopies>>,
     warn: Notifier,
 }
@@ -81,19 +84,19 @@ pub struct Pick<T> {
     pub passed_over: Vec<(String, String)>,
 }
 
+/// An index need not have torch, so whoever finds none asks for other pages.
 fn torch_wheels(client: &Client, index: &str) -> Result<Vec<Wheel>, String> {
     let url = format!("{index}/torch/");
-    Ok(wheels_on_page(&client.page_within(&url, ANSWER_LIMIT)?.unwrap_or_default(), &url))
+    let page = client.page_within(&url, ANSWER_LIMIT).absent_if_forbidden().answer();
+    Ok(wheels_on_page(&page.map_err(|reason| reason.to_string())?.unwrap_or_default(), &url))
 }
 
 /// Finds out what a bare URL holds: PyPI at it or under `simple`, the PyTorch index at it or under `whl`.
 fn sort(client: &Client, mirror: &Mirror) -> Mirror {
     let Some(url) = mirror.pypi.as_ref().filter(|_| mirror.is_unsorted) else { return mirror.clone() };
-    let has =
-        |path: &str| client.page_within(&format!("{url}/{path}/"), ANSWER_LIMIT).map(|page| page.is_some());
+    let has = |path: &str| client.page_within(&format!("{url}/{path}/"), ANSWER_LIMIT).is_found();
     let Ok(wheels) = torch_wheels(client, url) else { return mirror.clone() };
-    let (mut sorted, any_under) =
-        (mirror.clone(), |paths: &[&str]| paths.iter().any(|path| has(path) == Ok(true)));
+    let (mut sorted, any_under) = (mirror.clone(), |paths: &[&str]| paths.iter().any(|path| has(path)));
     if wheels.iter().any(|wheel| wheel.variant.is_some()) {
         sorted.pypi = None;
     } else if !wheels.is_empty() || any_under(&["pip", "numpy"]) {
@@ -142,6 +145,7 @@ impl Mirrors {
             sorted: Arc::default(),
             default_pypi: Arc::default(),
             moves: Arc::default(),
+            torch_in_use: Arc::default(),
             conda_forge_left: Arc::default(),
             warn,
         }
@@ -234,9 +238,10 @@ impl Mirrors {
                 }
                 // An index need not have torch, but it loses to one that has.
                 _ => {
-                    let has =
-                        |name| client.page_within(&format!("{url}/{name}"), ANSWER_LIMIT).ok().flatten();
-                    ["pip/", "numpy/", ""].into_iter().find_map(has).ok_or("HTTP 404")?;
+                    let ask = |name| client.page_within(&format!("{url}/{name}"), ANSWER_LIMIT);
+                    if !ask("pip/").is_found() && !ask("numpy/").is_found() {
+                        ask("").answer().map_err(|reason| reason.to_string())?.ok_or("HTTP 404")?;
+                    }
                     std::thread::sleep(if is_auto { HANDICAP } else { Duration::ZERO });
                 }
             }
@@ -248,13 +253,13 @@ impl Mirrors {
     /// The torch family's wheels of one variant, from the first mirror that has what is sought. If none
     /// has, from the first that has any.
     pub fn torch(&self, sought: &Sought) -> Pick<Vec<Wheel>> {
+        let variant = sought.variant.clone();
         let (sought, bytes, behind) = (sought.clone(), self.sample_size(), Arc::new(Mutex::new(None)));
         let (first_behind, client) = (Arc::clone(&behind), self.client.clone());
         let probe: Probe<Vec<Wheel>> = Arc::new(move |url| {
-            let wheels = torch_index::list(&client, url, &sought.variant)?;
-            if wheels.is_empty() {
-                return Err(lacks(&sought.variant));
-            }
+            let listing = torch_index::Pages::new(&client, url, &sought.variant).list().answer();
+            let wheels =
+                listing.map_err(|reason| reason.to_string())?.ok_or_else(|| lacks(&sought.variant))?;
             bytes.map_or(Ok(()), |bytes| sample(&client, &wheels, bytes))?;
             let Some(package) = sought.lacking(&wheels) else { return Ok(wheels) };
             first_behind
@@ -267,12 +272,22 @@ impl Mirrors {
         let mut pick = self.pick(&candidates, &probe);
         let behind = behind.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some((url, wheels)) = behind.filter(|_| pick.found.is_none())
-            && let Some((name, _)) = candidates.into_iter().find(|(_, own)| *own == url)
+            && let Some((name, _)) = candidates.iter().find(|(_, own)| *own == url).cloned()
         {
             pick.passed_over.retain(|(other, _)| *other != name);
             pick.found = Some((name, wheels));
         }
+        if let Some((chosen, _)) = &pick.found
+            && let Some((_, url)) = candidates.into_iter().find(|(name, _)| name == chosen)
+        {
+            self.torch_in_use.lock().unwrap_or_else(PoisonError::into_inner).insert(variant, url);
+        }
         pick
+    }
+
+    /// The address of the copy that [`Self::torch`] has chosen for this variant.
+    pub fn torch_in_use(&self, variant: &Variant) -> Option<String> {
+        self.torch_in_use.lock().unwrap_or_else(PoisonError::into_inner).get(variant).cloned()
     }
 
     fn of_torch(&self) -> Vec<(String, String)> {

@@ -27,7 +27,7 @@ impl Settings {
         }
         let wheels_on = |index: &str| {
             let url = format!("{}/{package}/", index.trim_end_matches('/'));
-            let page = client.page_within(&url, ANSWER_LIMIT).ok()??;
+            let page = client.page_within(&url, ANSWER_LIMIT).answer().ok()??;
             Some(wheels_on_page(&page, &url)).filter(|wheels| !wheels.is_empty())
         };
         indexes.find_map(wheels_on).into_iter().flatten().any(|wheel| {

@@ -14,6 +14,7 @@ pub mod resolver;
 pub mod settings;
 mod survey;
 pub mod user_config;
+mod unhashed;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

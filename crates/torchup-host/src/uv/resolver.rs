@@ -10,7 +10,7 @@ use torchup_core::lock::{Artifact, Locked, Source};
 use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::python::PythonVersion;
-use torchup_core::resolve::{Query, ResolveError, Resolver, answers};
+use torchup_core::resolve::{Query, ResolveError, Resolver, answers, links};
 use torchup_core::sources::Format;
 use torchup_core::wheel::Wheel;
 
@@ -88,7 +88,18 @@ impl Uv {
     }
 
     pub(super) fn files(&self, query: &Query, python: Python) -> Result<Vec<Locked>> {
-        answers::files(&self.compile(AS_PYLOCK, query, python)?).map_err(Problem::failed)
+        let said = self.compile(AS_PYLOCK, &links::with_stand_in_hashes(query), python)?;
+        let mut packages = answers::files(&said).map_err(Problem::failed)?;
+        self.find_in_links(&mut packages, query);
+        Ok(packages)
+    }
+
+    fn find_in_links(&self, packages: &mut [Locked], query: &Query) {
+        let mut query = query.clone();
+        for link in &mut query.terms.links {
+            *link = self.network.mirrors.moved(link);
+        }
+        links::bind_to_links(packages, &query);
     }
 
     /// Fills in the source and the files of the packages that this query chose.
@@ -100,8 +111,9 @@ impl Uv {
         interpreter: &Path,
     ) -> Result<()> {
         let query = self.with_rescued(query);
+        self.find_in_links(packages, &query);
         self.find_in_folders(packages, &query, python);
-        self.find_on_indexes(packages, &query, interpreter)
+        self.find_on_indexes(packages, &query, interpreter, python)
     }
 
     /// Where all sources are folders, a package that has one wheel there needs no question to uv.
@@ -132,7 +144,13 @@ impl Uv {
     }
 
     /// `uv pip install` names no files, so they are looked up for the versions that it has chosen.
-    fn find_on_indexes(&self, packages: &mut [Locked], query: &Query, interpreter: &Path) -> Result<()> {
+    fn find_on_indexes(
+        &self,
+        packages: &mut [Locked],
+        query: &Query,
+        interpreter: &Path,
+        version: PythonVersion,
+    ) -> Result<()> {
         // A pin to an index did not hold for a package that the query does not name, so it is resolved again.
         let missed_its_pin =
             |name: &str| self.settings.sources.is_pinned(name) && query.line_of(name).is_none();
@@ -143,24 +161,33 @@ impl Uv {
         if unknown.is_empty() {
             return Ok(());
         }
-        let pins =
+        let mut pins =
             Query::new(unknown.iter().filter_map(|package| package.pin()), query.terms.clone()).alone();
         let python = Python::At(interpreter);
-        let mut commands = Vec::new();
-        for options in [AS_PYLOCK, WITH_INDEXES] {
-            commands.push((options, self.compile_command(options, &pins, python)?));
-        }
-        // The resolve has just cached all that these need, unless a server forbade that.
-        let from_cache = parallel::map(commands, |(options, mut command)| {
+        let (for_files, for_indexes) = (
+            self.compile_command(AS_PYLOCK, &pins, python)?,
+            self.compile_command(WITH_INDEXES, &pins, python)?,
+        );
+        // The resolve has just cached all that these need, unless a server forbade that or gave no hashes.
+        let from_cache = |mut command: Command| {
             command.args((!self.settings.offline).then_some("--offline"));
-            (options, Self::run(&mut command, msg!("uv-resolve-failed"), &mut |_| ()))
-        });
-        let mut said = Vec::new();
-        for (options, answer) in from_cache {
-            said.push(answer.or_else(|_| self.compile(options, &pins, python))?);
-        }
-        let (listed, indexes) =
-            (answers::files(&said[0]).map_err(Problem::failed)?, answers::indexes(&said[1]));
+            Self::run(&mut command, msg!("uv-resolve-failed"), &mut |_| ())
+        };
+        let mut said = parallel::map(vec![for_files, for_indexes], from_cache).into_iter().map(Result::ok);
+        let (files, indexes) = (said.next().flatten(), said.next().flatten());
+        let indexes =
+            answers::indexes(&indexes.map_or_else(|| self.compile(WITH_INDEXES, &pins, python), Ok)?);
+        let listed = if let Some(files) = files {
+            answers::files(&files).map_err(Problem::failed)?
+        } else {
+            let packages = unknown.iter().map(|package| &**package).collect();
+            let mut listed = self.unhashed(packages, &indexes, &query.terms, version);
+            pins.requirements.retain(|line| listed.iter().all(|found| line.name() != Some(&found.name)));
+            if !pins.requirements.is_empty() {
+                listed.extend(self.files(&pins, python)?);
+            }
+            listed
+        };
         let mut listed: HashMap<String, Locked> =
             listed.into_iter().map(|found| (found.name.clone(), found)).collect();
         for package in &mut unknown {

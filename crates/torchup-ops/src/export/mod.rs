@@ -333,7 +333,7 @@ impl Export {
         let page = format!("{index}/{}/torch/", frozen.variant);
         let has_pages = sources.settings.offline
             || index == torch_index::DEFAULT
-            || !matches!(sources.network.client.page(&page), Ok(None));
+            || !matches!(sources.network.client.page(&page).absent_if_forbidden().answer(), Ok(None));
         has_pages.then(|| public_url(index))
     }
 

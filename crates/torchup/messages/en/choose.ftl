@@ -58,6 +58,7 @@ remedy-device = the cards differ: choose for some of them only, with `--device` 
 remedy-cpu = to run on the CPU instead, pass `--torch-backend cpu`
 remedy-add-wheels = name a folder that has a suitable wheel with `--find-links DIR`, or relax the pin with `--torch`
 torch-index-unreachable = the PyTorch index at { $url } cannot be reached ({ $reason }), so only PyPI's builds count
+torch-index-denied = the PyTorch index at { $url } refuses every request ({ $reason }), so only PyPI's builds count; a filter or a proxy may block it, or it may want a login
 links-missing = `--find-links { $path }` does not exist
 links-unreachable = cannot read the links at { $url }: { $reason }
 plan-caps-numpy = numpy<2, since torch { $torch } was built against NumPy 1

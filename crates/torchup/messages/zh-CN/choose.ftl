@@ -55,6 +55,7 @@ remedy-device = 各显卡型号不同：可用 `--device` 或 `--gpu` 只为其�
 remedy-cpu = 如要改在 CPU 上运行，请加 `--torch-backend cpu`
 remedy-add-wheels = 请用 `--find-links DIR` 指定含有合适 wheel 的目录，或用 `--torch` 放宽版本要求
 torch-index-unreachable = 无法访问 PyTorch 官方源 { $url }（{ $reason }），只从 PyPI 的版本中选择
+torch-index-denied = PyTorch 官方源 { $url } 拒绝了所有请求（{ $reason }），只从 PyPI 的版本中选择；可能是被防火墙或代理拦截，也可能需要登录
 links-missing = `--find-links { $path }` 不存在
 links-unreachable = 无法读取 { $url } 上的链接：{ $reason }
 plan-caps-numpy = 限制 numpy<2，因为 torch { $torch } 基于 NumPy 1 构建

@@ -9,7 +9,9 @@ mod link;
 mod locks;
 mod mirrors;
 mod private;
+mod pytorch_index;
 mod storage;
+mod torch_index;
 
 use std::process::Command;
 

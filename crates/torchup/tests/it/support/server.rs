@@ -12,7 +12,7 @@ pub struct Server {
     requests: Arc<Mutex<Vec<String>>>,
 }
 
-fn time_file(wheel: &Path) -> PathBuf {
+pub fn time_file(wheel: &Path) -> PathBuf {
     wheel.with_file_name(format!(".{}.time", places::file_name(wheel)))
 }
 

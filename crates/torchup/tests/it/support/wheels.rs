@@ -9,6 +9,7 @@ use zip::write::SimpleFileOptions;
 pub struct Wheel {
     name: String,
     version: String,
+    tag: String,
     requires: Vec<String>,
     files: Vec<(String, Vec<u8>)>,
 }
@@ -18,6 +19,7 @@ impl Wheel {
         Self {
             name: name.replace('-', "_"),
             version: version.to_owned(),
+            tag: "py3-none-any".to_owned(),
             requires: Vec::new(),
             files: Vec::new(),
         }
@@ -46,26 +48,33 @@ impl Wheel {
         self
     }
 
+    pub fn tag(self, tag: &str) -> Self {
+        Self { tag: tag.to_owned(), ..self }
+    }
+
+    /// It replaces a file of that path.
     pub fn file(mut self, path: &str, content: impl AsRef<[u8]>) -> Self {
+        self.files.retain(|(other, _)| other != path);
         self.files.push((path.to_owned(), content.as_ref().to_vec()));
         self
     }
 
     pub fn write(self, folder: &Path) -> PathBuf {
-        let (name, version) = (self.name.clone(), self.version.clone());
+        let (name, version, tag) = (self.name.clone(), self.version.clone(), self.tag.clone());
         let mut metadata = format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n");
         self.requires
             .iter()
             .for_each(|requirement| writeln!(metadata, "Requires-Dist: {requirement}").unwrap());
         let info = format!("{name}-{version}.dist-info");
-        let wheel = self
-            .file(&format!("{info}/METADATA"), metadata)
-            .file(&format!("{info}/WHEEL"), "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n");
+        let wheel = self.file(&format!("{info}/METADATA"), metadata).file(
+            &format!("{info}/WHEEL"),
+            format!("Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n"),
+        );
         let mut record = format!("{info}/RECORD,,\n");
         wheel.files.iter().for_each(|(path, content)| writeln!(record, "{path},,{}", content.len()).unwrap());
 
         std::fs::create_dir_all(folder).unwrap();
-        let path = folder.join(format!("{name}-{version}-py3-none-any.whl"));
+        let path = folder.join(format!("{name}-{version}-{tag}.whl"));
         let mut archive = zip::ZipWriter::new(std::fs::File::create(&path).unwrap());
         for (path, content) in wheel.file(&format!("{info}/RECORD"), record).files {
             archive

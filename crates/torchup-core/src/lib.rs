@@ -39,6 +39,7 @@ pub mod shell;
 pub mod source_url;
 pub mod sources;
 pub mod space;
+pub mod takeover;
 pub mod target;
 pub mod text;
 pub mod toolkit;

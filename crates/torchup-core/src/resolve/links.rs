@@ -45,10 +45,11 @@ pub fn file_at(link: &str) -> File {
 /// [`bind_to_links`] then takes the stand-in out again.
 pub fn with_stand_in_hashes(query: &Query) -> Query {
     let mut query = query.clone();
-    for link in query.terms.links.iter_mut().filter(|link| link.starts_with("http")) {
+    // uv takes files of one hash for one file, so each gets a number of its own.
+    for (number, link) in query.terms.links.iter_mut().filter(|link| link.starts_with("http")).enumerate() {
         let file = file_at(link);
         if file.hashes.sha256.is_none() && Wheel::at_url(link).is_some() {
-            *link = format!("{}#sha256={}", file.location(), "0".repeat(64));
+            *link = format!("{}#sha256={number:064x}", file.location());
         }
     }
     query

@@ -10,6 +10,7 @@ mod relay;
 mod source;
 mod sweep;
 mod transfer;
+mod trial;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -29,6 +30,7 @@ pub use pool::Status;
 pub use relay::Relay;
 pub use source::{identify, read_range, sample};
 pub(crate) use sweep::is_abandoned;
+pub use trial::is_link_sound;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 const FILES_AT_ONCE: usize = 16;

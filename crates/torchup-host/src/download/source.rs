@@ -51,7 +51,12 @@ fn retry_after(header: &str) -> Option<Duration> {
     Some(wait.min(LONGEST_RETRY_AFTER))
 }
 
-fn ask(client: &Client, url: &str, range: &Range<u64>, limit: Option<Duration>) -> Result<Reply, Setback> {
+pub(super) fn ask(
+    client: &Client,
+    url: &str,
+    range: &Range<u64>,
+    limit: Option<Duration>,
+) -> Result<Reply, Setback> {
     let wanted = format!("bytes={}-{}", range.start, range.end.max(range.start + 1) - 1);
     let headers = [("Accept-Encoding", "identity"), ("Range", &wanted)];
     let mut response = client.get(url, &headers, limit).map_err(Setback::Passing)?;

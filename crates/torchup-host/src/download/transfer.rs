@@ -20,7 +20,7 @@ use super::{Failure, File};
 use crate::store;
 
 const WORKERS: usize = 16;
-const BLOCK: usize = 128 << 10;
+pub(super) const BLOCK: usize = 128 << 10;
 /// So much is handed on before telling the workers, and looking again for a wish to stop.
 const LONGEST_STRETCH: u64 = SMALLEST_PIECE;
 

@@ -12,6 +12,7 @@ mod scratch;
 mod skeleton;
 pub(crate) mod tree;
 mod unpacked;
+mod unpacking;
 
 use std::io::{ErrorKind, Result};
 use std::path::{Component, Path, PathBuf};
@@ -23,6 +24,7 @@ pub use scratch::Scratch;
 pub(crate) use scratch::write_whole;
 pub(crate) use skeleton::{editable_lines, is_bytecode, is_in_site_packages, is_record};
 pub(crate) use unpacked::Unpacked;
+pub(crate) use unpacking::Unpacking;
 
 use crate::env::state_folder;
 

@@ -135,6 +135,11 @@ impl Running {
         Self::spawn(command, Stdio::null())
     }
 
+    /// Its process id, until it is seen to have ended.
+    pub fn id(&self) -> Option<u32> {
+        if self.ended.is_some() { None } else { self.child.as_ref().map(Child::id) }
+    }
+
     /// All of its standard input.
     pub fn send(&mut self, input: String) {
         if let Some(mut stdin) = self.take_stdin() {

@@ -100,11 +100,10 @@ impl Uv {
             name: wheel.name,
             version: wheel.version.to_string(),
             index: format!("{folder}/{}", store::sha256(format!("{address} {edition}"))),
-            is_linked: true,
             is_direct: true,
             wheels: vec![file],
             is_cached: false,
-            is_relayed: true,
+            is_delivered: false,
         })
     }
 

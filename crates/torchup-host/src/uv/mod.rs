@@ -9,6 +9,7 @@ mod find;
 mod index_pins;
 mod listing;
 mod proxies;
+mod pylock;
 mod query;
 pub mod resolver;
 pub mod settings;

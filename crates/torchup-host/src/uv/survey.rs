@@ -1,14 +1,11 @@
 //! How large the wheels of a lock are, and which of them uv has cached.
 
-use std::collections::HashSet;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 
 use torchup_core::lock::{Locked, Source};
-use torchup_core::msg;
 use torchup_core::problem::Result;
-use torchup_core::requirement::normalize;
 use torchup_core::resolve::{Query, RequirementLine};
 use torchup_core::space::{zip_table_length, zip_unpacked_size};
 use torchup_core::text::{MIB, without_credentials};
@@ -28,15 +25,13 @@ pub struct Incoming {
     pub version: String,
     /// What uv files it under in its cache.
     pub(super) index: String,
-    /// From a page of links that is a local file. uv's plan takes none of those for cached.
-    pub(super) is_linked: bool,
     /// A requirement names it by its URL.
     pub(super) is_direct: bool,
     /// Those that fit the env, among which uv chooses. Never empty.
     pub(super) wheels: Vec<File>,
     pub is_cached: bool,
-    /// It goes through the relay, or has come through it before.
-    pub is_relayed: bool,
+    /// We see to it that this very file is installed, and that its download finishes. Otherwise uv is given its version.
+    pub is_delivered: bool,
 }
 
 impl Incoming {
@@ -49,21 +44,23 @@ impl Incoming {
             Source::Link => url.split(['?', '#']).next()?.rsplit_once('/')?.0,
             Source::Url(_) | Source::Unknown => return None,
         };
-        let is_remote = wheelhouse::local_path(url).is_none();
         Some(Self {
             name: package.name.clone(),
             version: package.version.as_ref()?.to_string(),
             index: without_credentials(index),
-            is_linked: is_remote && package.source == Source::Link,
             is_direct: false,
             is_cached: false,
-            is_relayed: is_remote,
+            is_delivered: false,
             wheels,
         })
     }
 
     pub(super) fn url(&self) -> &str {
         &self.wheels[0].urls[0]
+    }
+
+    pub(super) fn is_remote(&self) -> bool {
+        wheelhouse::local_path(self.url()).is_none()
     }
 
     pub fn size(&self) -> u64 {
@@ -77,7 +74,7 @@ impl Incoming {
     /// The bytes that its download has yet to put into this folder.
     pub fn bytes_to_fetch(&self, folder: &Path) -> u64 {
         let at_hand = self.wheels.iter().map(|wheel| wheel.bytes_in(folder)).max().unwrap_or(0);
-        if self.is_relayed && !self.is_cached { self.size().saturating_sub(at_hand) } else { 0 }
+        if self.is_delivered && !self.is_cached { self.size().saturating_sub(at_hand) } else { 0 }
     }
 
     fn read(&self, client: &Client, range: &Range<u64>) -> Option<Vec<u8>> {
@@ -124,59 +121,35 @@ pub fn size_if_local(packages: &[&Locked]) -> Option<u64> {
 }
 
 impl Uv {
-    /// Only uv's debug log tells. A package that is wrongly taken for absent costs a download, and no more.
-    fn cached(&self, interpreter: &Path, packages: &[&Locked], install: &Query) -> Result<HashSet<String>> {
-        let listed = packages.iter().filter(|package| !package.wheels().is_empty());
-        let pins = Query::new(listed.filter_map(|package| package.pin()), install.terms.clone()).alone();
-        let mut cached = HashSet::new();
-        // The resolve has just cached all that this needs, unless a server forbade that.
-        for is_offline in [true, false].into_iter().filter(|_| !pins.requirements.is_empty()) {
-            let mut command = self.command(&["pip", "install", "--dry-run"]);
-            self.add_query(&mut command, &self.with_rescued(&pins))?;
-            command.arg("--python").arg(interpreter).arg("--target").arg(self.scratch.path().join("empty"));
-            command.args((is_offline && !self.settings.offline).then_some("--offline"));
-            let mut note = |line: &str| {
-                let pin = line.split_once("already cached: ").and_then(|(_, pin)| pin.split_once("=="));
-                cached.extend(pin.map(|(name, _)| normalize(name)));
-            };
-            if Self::run(command.env("RUST_LOG", "uv_installer=debug"), msg!("uv-resolve-failed"), &mut note)
-                .is_ok()
-            {
-                break;
-            }
-        }
-        Ok(cached)
-    }
-
     /// `install` is the exact install of these packages. What is missing from the result, such as a git
     /// checkout or a source archive, is left to uv.
     pub fn survey(&self, interpreter: &Path, packages: &[&Locked], install: &Query) -> Result<Vec<Incoming>> {
-        let cached = self.cached(interpreter, packages, install)?;
-        let incoming = |package: &Locked| {
-            let wheel = match &package.source {
-                Source::Url(url) => self.direct_wheel(url, install)?,
-                _ => Incoming { is_cached: cached.contains(&package.name), ..Incoming::new(package)? },
-            };
-            Some(self.complete(wheel, interpreter, install))
+        let wheel_of = |package: &Locked| match &package.source {
+            Source::Url(url) => self.direct_wheel(url, install),
+            _ => Incoming::new(package),
         };
-        Ok(parallel::map(packages.to_vec(), incoming).into_iter().flatten().collect())
+        let incoming: Vec<Incoming> =
+            parallel::map(packages.to_vec(), wheel_of).into_iter().flatten().collect();
+        let cached = self.cached(&Vec::from_iter(&incoming), interpreter, &install.terms)?;
+        let complete = |package: Incoming| {
+            self.complete(Incoming { is_cached: cached.contains(&package.name), ..package }, install)
+        };
+        Ok(parallel::map(incoming, complete))
     }
 
-    fn complete(&self, mut package: Incoming, interpreter: &Path, install: &Query) -> Incoming {
+    fn complete(&self, mut package: Incoming, install: &Query) -> Incoming {
         // A hash that the project itself demands is uv's to check, unless it is the one that we check.
         let demanded = install.line_of(&package.name).map(RequirementLine::hashes).unwrap_or_default();
         let is_vouched_for = |wheel: &File| {
             demanded.is_empty()
                 || wheel.sha256.as_ref().is_some_and(|hash| demanded.contains(&format!("sha256:{hash}")))
         };
-        package.is_relayed &= !package.is_cached && package.wheels.iter().all(is_vouched_for);
-        if package.is_linked && package.is_relayed {
-            package.is_cached = self.has_cached(&package, interpreter, install);
-        }
-        package.is_relayed &= package.is_cached || !self.settings.offline;
+        package.is_delivered = package.is_remote()
+            && package.wheels.iter().all(is_vouched_for)
+            && (package.is_cached || !self.settings.offline);
         if let Some(path) = wheelhouse::local_path(package.url()) {
             package.wheels[0].size = path.metadata().ok().map(|wheel| wheel.len());
-        } else if package.is_relayed && !package.is_cached {
+        } else if package.is_delivered && !package.is_cached {
             for wheel in package.wheels.iter_mut().filter(|_| !package.is_direct) {
                 wheel.urls.extend(self.network.mirrors.alternatives(
                     &package.index,

@@ -124,7 +124,7 @@ impl<'a> Folders<'a> {
                 need = text::size(cached + copies)
             ));
             for package in incoming {
-                package.is_relayed &= package.is_cached;
+                package.is_delivered &= package.is_cached;
             }
         }
         Ok(())

@@ -28,6 +28,7 @@ pub enum Answer {
     Sound,
     CutAfter(usize),
     Stall,
+    StallAfter(usize),
     NoRanges,
     /// With no ranges, and no size.
     Unsized,
@@ -124,13 +125,13 @@ fn answer(mut stream: &TcpStream, root: &Path, state: &Mutex<State>) -> Option<(
     );
     match how {
         _ if method == "HEAD" => body.clear(),
-        Answer::CutAfter(bytes) => body.truncate(bytes),
+        Answer::CutAfter(bytes) | Answer::StallAfter(bytes) => body.truncate(bytes),
         Answer::Stall => body.truncate(100),
         _ => {}
     }
     state.lock().unwrap().sent += if is_wheel { body.len() } else { 0 };
     stream.write_all(&[head.as_bytes(), &body].concat()).ok()?;
-    if matches!(how, Answer::Stall) {
+    if matches!(how, Answer::Stall | Answer::StallAfter(_)) {
         std::io::copy(&mut stream, &mut std::io::sink()).ok()?;
     }
     Some(())

@@ -11,6 +11,7 @@ mod mirrors;
 mod private;
 mod pytorch_index;
 mod storage;
+mod takeover;
 mod torch_index;
 
 use std::process::Command;

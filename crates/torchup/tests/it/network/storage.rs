@@ -107,7 +107,7 @@ fn a_disk_that_fills_midway_loses_nothing() {
     sandbox.make_foreign_env(&[old]);
     // Someone else fills the disk just as uv is about to take the wheels.
     let uv = torchup_host::uv::find().unwrap().canonicalize().unwrap();
-    let fill = "case \"$*\" in *pylock.*.toml*) [ -e ../filled ] || { touch ../filled; head -c 7340032 /dev/zero > ../small/other; };; esac";
+    let fill = "case \"$*\" in *--dry-run*) ;; *pylock.*.toml*) [ -e ../filled ] || { touch ../filled; head -c 7340032 /dev/zero > ../small/other; };; esac";
     sandbox.add_program("uv", &format!("{fill}\nexec '{}' \"$@\"", uv.display()));
     let script = r#"run() { "$torchup" setup --yes --cache-dir ../small/cache; }
         if run; then exit 9; fi; uv pip freeze; rm ../small/other; run"#;

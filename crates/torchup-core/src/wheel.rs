@@ -125,7 +125,7 @@ pub fn requirements_in(metadata: &str) -> Vec<Requirement> {
 pub struct Link {
     /// Absolute.
     pub url: String,
-    uploaded: Option<String>,
+    pub uploaded: Option<String>,
 }
 
 impl Link {

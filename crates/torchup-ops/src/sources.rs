@@ -256,6 +256,6 @@ impl Sources {
             Some(_) if self.settings.offline => TorchIndex::Trusted,
             Some(_) => TorchIndex::Live(BTreeMap::new()),
         };
-        Ok(select::Sources { pypi: !set.has_no_index(), torch_index, wheels })
+        Ok(select::Sources { pypi: !set.has_no_index(), torch_index, wheels, ..select::Sources::default() })
     }
 }

@@ -315,6 +315,17 @@ impl PyLock {
         select::Sources { wheels, ..select::Sources::default() }
     }
 
+    /// The names of the other packages that came from the PyTorch index: from torch's folder, or from the root.
+    pub fn beside_torch(&self) -> Vec<String> {
+        let folder = |url: &str| url.rsplit_once('/').map(|(folder, _)| folder.to_owned());
+        let torch = self.packages.iter().filter(|entry| entry.name == "torch").flat_map(Entry::files).next();
+        let Some(own) = torch.and_then(|file| folder(file.url.as_ref()?)) else { return Vec::new() };
+        let folders = [folder(&own), Some(own)];
+        let is_beside = |entry: &&Entry| entry.files().any(|file| folders.contains(&folder(file.location())));
+        let beside = self.packages.iter().filter(|entry| !entry.package().is_family()).filter(is_beside);
+        beside.map(|entry| entry.name.clone()).collect()
+    }
+
     pub fn sought(&self) -> Sought {
         let family = self.packages.iter().filter(|entry| entry.package().is_family());
         Sought {

@@ -142,7 +142,7 @@ fn request<'a>(project: &'a Project, target: &'a Target) -> Request<'a> {
         backend: None,
         pythons: vec![vec![PYTHON, PythonVersion::new(11), PythonVersion::new(10)]],
         python_is_forced: false,
-        sources: Sources { pypi: true, torch_index: TorchIndex::Off, wheels: Vec::new() },
+        sources: Sources { pypi: true, torch_index: TorchIndex::Off, ..Sources::default() },
         installed: InstalledFamily::new(),
         upgrade: false,
     }

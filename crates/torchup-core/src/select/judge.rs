@@ -146,6 +146,9 @@ impl<'a> Judge<'a> {
             return Err(Reason::PythonPin(limit.to_string()));
         }
         let torch = self.find_torch(candidate, python)?;
+        if request.sources.is_too_new(&torch) {
+            return Err(Reason::TooNew);
+        }
         if let Some(limit) =
             demands.against_numpy_1.filter(|_| needs_numpy_1(&build.torch, request.target.platform))
         {
@@ -155,10 +158,11 @@ impl<'a> Judge<'a> {
         let mut notes = Vec::new();
         let mut family = vec![torch];
         for (name, wanted_by, limits) in &demands.companions {
-            let offers = match self.builder {
+            let mut offers = match self.builder {
                 Builder::Pytorch => self.companion_offers(name, candidate, &family[0], python),
                 Builder::CondaForge(offer) => offer.companions(name, &family[0], python),
             };
+            offers.retain(|offer| !request.sources.is_too_new(offer));
             family.extend(self.pick_companion(name, offers, *wanted_by, limits, &mut notes)?);
         }
         let release = request.catalog.release(&build.torch).filter(|_| build.variant.cuda().is_some());

@@ -24,7 +24,7 @@ use crate::msg;
 use crate::project::{Located, Project};
 use crate::python::PythonVersion;
 use crate::target::{Card, Target};
-use crate::version::{Variant, Version, VersionSpecifiers};
+use crate::version::{Variant, Version, VersionSpecifiers, without_label};
 use crate::wheel::Wheel;
 use judge::Judge;
 
@@ -54,6 +54,26 @@ pub struct Sources {
     pub torch_index: TorchIndex,
     /// The torch family's wheels in `--find-links`.
     pub wheels: Vec<Wheel>,
+    /// Whether uv's `exclude-newer` excludes a version, for those that have been looked up. One with no label
+    /// stands for all its builds.
+    pub too_new: BTreeMap<(String, Version), bool>,
+}
+
+impl Sources {
+    fn is_too_new(&self, pin: &Pin) -> bool {
+        let Some(version) = &pin.version else { return false };
+        let known = |version: Version| self.too_new.get(&(pin.name.clone(), version));
+        matches!(pin.source, Source::Pypi | Source::TorchIndex)
+            && known(version.clone()).or_else(|| known(without_label(version))) == Some(&true)
+    }
+
+    /// As the PyTorch index has listed it.
+    pub fn upload_time(&self, pin: &Pin, variant: &Variant) -> Option<&str> {
+        let TorchIndex::Live(listed) = &self.torch_index else { return None };
+        let wheel =
+            listed.get(variant)?.iter().find(|wheel| Some(&wheel.location) == pin.location.as_ref())?;
+        wheel.uploaded.as_deref()
+    }
 }
 
 #[derive(Debug, Clone, Default)]

@@ -29,6 +29,7 @@ pub enum Reason {
     IndexUnreachable,
     NotSeen,
     NotListed,
+    TooNew,
     NoCompanion(String),
     CompanionPin(String),
 }
@@ -55,6 +56,7 @@ impl Reason {
             Self::IndexUnreachable => msg!("reason-index-unreachable"),
             Self::NotSeen => msg!("reason-not-seen"),
             Self::NotListed => msg!("reason-not-listed"),
+            Self::TooNew => msg!("reason-too-new"),
             Self::NoCompanion(name) => msg!("reason-no-companion", name = name),
             Self::CompanionPin(pin) => msg!("reason-companion-pin", pin = pin),
         }

@@ -39,7 +39,7 @@ fn request<'a>(target: &'a Target, project: &'a Project) -> Request<'a> {
         backend: None,
         pythons: vec![vec![PythonVersion::new(11)]],
         python_is_forced: false,
-        sources: Sources { pypi: true, torch_index: TorchIndex::Trusted, wheels: Vec::new() },
+        sources: Sources { pypi: true, torch_index: TorchIndex::Trusted, ..Sources::default() },
         installed: InstalledFamily::new(),
         upgrade: false,
     }

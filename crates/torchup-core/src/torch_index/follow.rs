@@ -32,8 +32,8 @@ pub struct Follower<'a> {
     pub python: PythonVersion,
     /// Whether the user's other sources have a wheel for each of these requirements.
     pub are_met_elsewhere: &'a dyn Fn(&[Requirement]) -> bool,
-    /// Packages to which the project itself gives a source.
-    pub settled: BTreeSet<String>,
+    /// Whether the project itself says where this package comes from.
+    pub is_settled: &'a dyn Fn(&str) -> bool,
 }
 
 #[derive(Default)]
@@ -115,7 +115,7 @@ impl Follower<'_> {
     /// For a torch whose metadata cannot be read: every triton that it might need.
     fn take_tritons(&self, walk: &mut Walk) -> Result<(), NoAnswer> {
         let names = if self.variant.cuda().is_some() { &["triton"] } else { self.variant.own_tritons() };
-        let unsettled = names.iter().filter(|name| !self.settled.contains(**name));
+        let unsettled = names.iter().filter(|name| !(self.is_settled)(name));
         let needs: Vec<Requirement> = unsettled.map(|name| Requirement::own(name)).collect();
         let files = self.files_of(&needs)?;
         walk.links.extend(needs.iter().flat_map(|need| self.fitting(need, &files)));
@@ -137,7 +137,7 @@ impl Follower<'_> {
                 |need: &&Requirement| need.url().is_none() && need.applies_with_extras(&markers, extras);
             needs.extend(declared.iter().flatten().filter(applies).filter_map(unconditional));
         }
-        needs.retain(|need| !FAMILY.contains(&need.name()) && !self.settled.contains(need.name()));
+        needs.retain(|need| !FAMILY.contains(&need.name()) && !(self.is_settled)(need.name()));
         needs.retain(|need| {
             walk.seen.insert((need.name().to_owned() + &show_specifiers(need.specifiers()), need.extras()))
         });

@@ -30,7 +30,7 @@ impl Table {
             glibc: Some(MajorMinor::new(2, 31)),
             python: PythonVersion::new(12),
             are_met_elsewhere: &|needs| needs.iter().all(|need| elsewhere.contains(&need.name())),
-            settled: settled.iter().map(ToString::to_string).collect(),
+            is_settled: &|name| settled.contains(&name),
         };
         let links = follower.follow(&[self.0[0].0.clone()]).unwrap();
         links.iter().map(|link| link.replace(ROOT, "")).collect()

@@ -8,13 +8,14 @@ use torchup_core::catalog::FAMILY;
 use torchup_core::listing::{FORBIDDEN, Listing, NoAnswer};
 use torchup_core::mirror::relocated;
 use torchup_core::requirement::{Requirement, normalize};
+use torchup_core::sources::SourceSet;
 use torchup_core::torch_index::{Index, folder_of, of_variant};
 use torchup_core::version::Variant;
 use torchup_core::wheel::{Link, Wheel, links_on_page, release_at};
 
 use super::http::Client;
 use super::metadata;
-use crate::{download, parallel};
+use crate::{clock, download, parallel};
 
 pub const DEFAULT: &str = "https://download.pytorch.org/whl";
 
@@ -23,13 +24,27 @@ pub struct Pages<'a> {
     client: &'a Client,
     index: &'a str,
     variant: &'a Variant,
+    rules: Option<&'a SourceSet>,
     was_forbidden: AtomicBool,
     flat: OnceLock<Result<Vec<Link>, NoAnswer>>,
 }
 
 impl<'a> Pages<'a> {
     pub fn new(client: &'a Client, index: &'a str, variant: &'a Variant) -> Self {
-        Self { client, index, variant, was_forbidden: AtomicBool::new(false), flat: OnceLock::new() }
+        Self {
+            client,
+            index,
+            variant,
+            rules: None,
+            was_forbidden: AtomicBool::new(false),
+            flat: OnceLock::new(),
+        }
+    }
+
+    /// Has [`Index::files`] leave out what these sources' `exclude-newer` excludes.
+    #[must_use]
+    pub fn held_to(self, rules: &'a SourceSet) -> Self {
+        Self { rules: Some(rules), ..self }
     }
 
     /// The index may be named by its flat page.
@@ -145,6 +160,13 @@ impl Index for Pages<'_> {
             };
             links.extend(self.on_flat_page()?.iter().filter(is_wanted).cloned());
         }
+        links.retain(|link| {
+            let cutoff = self.rules.and_then(|rules| rules.exclude_newer(&name_of(link)));
+            link.uploaded
+                .as_ref()
+                .zip(cutoff)
+                .is_none_or(|(time, cutoff)| !clock::is_past_cutoff(time, cutoff))
+        });
         let mut urls: Vec<String> = links.into_iter().map(|link| link.url).collect();
         self.bring_back(urls.iter_mut().collect());
         Ok(urls)

@@ -14,8 +14,8 @@ mod query;
 pub mod resolver;
 pub mod settings;
 mod survey;
-pub mod user_config;
 mod unhashed;
+pub mod user_config;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

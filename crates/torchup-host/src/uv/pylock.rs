@@ -14,14 +14,14 @@ use torchup_core::{msg, text};
 use super::survey::Incoming;
 use super::{Uv, query, settings};
 use crate::download::{File, Relay};
-use crate::{places, store};
+use crate::store;
 
 /// The relay has the patience, so uv must not run out of it first.
 const WEEK_IN_SECONDS: &str = "604800";
 /// A fast link that is silent for so long has stalled.
 const STALL_SECONDS: u64 = 10;
-/// uv takes none of these beside a lock file, or would fetch them.
-const NOT_WITH_A_LOCK: [&str; 4] = ["UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_FIND_LINKS"];
+/// uv takes none of these beside a lock file.
+const NOT_WITH_A_LOCK: [&str; 3] = ["UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE"];
 /// These change the lines by which we follow uv.
 const OF_OUTPUT: [&str; 3] = ["RUST_LOG", "UV_NO_PROGRESS", "JPY_SESSION_NAME"];
 
@@ -49,13 +49,8 @@ fn pylock(packages: &[&Incoming], relay: Option<&Relay>) -> Result<String> {
 
 /// uv looks in its cache only under the indexes that it has been given. With a lock, it asks none of them.
 fn add_indexes(command: &mut Command, packages: &[&Incoming]) {
-    let ours = command.get_envs().find(|(name, _)| *name == "UV_INDEX");
-    let given = match ours {
-        Some((_, value)) => value.map(|value| value.to_string_lossy().into_owned()),
-        None => places::variable("UV_INDEX"),
-    };
     let indexes: BTreeSet<&String> = packages.iter().map(|package| &package.index).collect();
-    command.env("UV_INDEX", text::join(given.iter().chain(indexes), " "));
+    command.env("UV_INDEX", text::join(indexes, " "));
 }
 
 impl Uv {

@@ -8,6 +8,7 @@ use torchup_core::lock::{Artifact, Locked};
 use torchup_core::python::PythonVersion;
 use torchup_core::resolve::Terms;
 use torchup_core::resolve::links::file_at;
+use torchup_core::sources::Format;
 use torchup_core::wheel::{Wheel, wheels_on_page};
 
 use super::Uv;
@@ -27,6 +28,9 @@ impl Uv {
             return Vec::new();
         };
         let listed = |package: &Locked| {
+            if self.settings.sources.formats.of(&package.name) == Some(Format::Source) {
+                return None;
+            }
             let index = indexes.get(&package.name).filter(|index| index.starts_with("http"))?;
             let on_page = |url: &String| {
                 let Listing::Found(html) = self.network.client.page(url) else { return None };

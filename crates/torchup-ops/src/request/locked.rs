@@ -8,6 +8,7 @@ use torchup_core::message::Message;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::python::PythonVersion;
 use torchup_core::sources::{Formats, Location, NamedBy};
+use torchup_core::torch_index::Index as _;
 use torchup_core::version::Variant;
 use torchup_core::{credentials, msg};
 use torchup_host::download::File;
@@ -19,6 +20,7 @@ use torchup_host::{places, store, uv, wheelhouse};
 use super::{Purpose, SetupRequest, original};
 use crate::Context;
 use crate::options::SetupOptions;
+use crate::torch_index::copy_in_use;
 
 const LARGEST_LOCK: u64 = 32 << 20;
 
@@ -77,6 +79,16 @@ fn gather_locked(
     Ok(request)
 }
 
+/// What this copy of the PyTorch index has of the lock's packages. If it does not answer, they keep their URLs.
+fn files_on(index: &str, lock: &PyLock, request: &SetupRequest) -> Vec<String> {
+    let (sources, variant) = (&request.sources, &lock.stamp.variant);
+    let Ok(family) = sources.list_torch(index, &lock.sought()) else { return Vec::new() };
+    let (copy, further) = (copy_in_use(sources, index, variant), lock.beside_torch());
+    let names: Vec<&str> = further.iter().map(String::as_str).collect();
+    let files = torch_index::Pages::new(&sources.network.client, &copy, variant).files(&names);
+    family.into_iter().map(|wheel| wheel.location).chain(files.into_iter().flatten()).collect()
+}
+
 /// Points the family at the PyTorch index that this user has chosen. The hashes say whether it has the same files.
 fn relocate(lock: &mut PyLock, request: &SetupRequest) -> Result<()> {
     let (Some(made_with), settings) = (lock.stamp.torch_index.clone(), &request.sources.settings) else {
@@ -91,15 +103,16 @@ fn relocate(lock: &mut PyLock, request: &SetupRequest) -> Result<()> {
         Some(index) if settings.offline || index == torch_index::DEFAULT && made_with != *index => {
             return Ok(());
         }
-        Some(index) => Some(request.sources.list_torch(index, &lock.sought()).unwrap_or_default()),
+        Some(index) => Some(files_on(index, lock, request)),
     };
     let name = |url: &str| File::new(url, None, None).name;
-    let family = lock.packages.iter_mut().filter(|entry| entry.package().is_family());
+    let further = lock.beside_torch();
+    let family =
+        lock.packages.iter_mut().filter(|entry| entry.package().is_family() || further.contains(&entry.name));
     for file in family.flat_map(Entry::files_mut).filter(|file| !file.is_on_pypi()) {
         let own = name(file.location());
-        if let Some(wheels) = &listed {
-            let same = wheels.iter().find(|wheel| name(&wheel.location) == own);
-            file.url = same.map(|wheel| wheel.location.clone()).or(file.url.take());
+        if let Some(urls) = &listed {
+            file.url = urls.iter().find(|url| name(url) == own).cloned().or(file.url.take());
         } else {
             (file.url, file.path) = (None, Some(own));
         }

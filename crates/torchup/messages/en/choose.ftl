@@ -28,6 +28,7 @@ reason-index-off = only on the PyTorch index, which is turned off
 reason-index-unreachable = only on the PyTorch index, which cannot be reached
 reason-not-seen = not known to have been published, and offline that cannot be checked
 reason-not-listed = the index has no such wheel
+reason-too-new = published later than uv's `exclude-newer` allows
 reason-no-companion = no matching { $name } can be had
 reason-companion-pin = does not pair with { $pin }
 choice-torch-unknown = torch { $build } is not in the catalog of { $date }, so it is taken to be like the nearest known build: unconfirmed until verified

@@ -25,6 +25,7 @@ reason-index-off = 只在 PyTorch 官方源上有，而该源已关闭
 reason-index-unreachable = 只在 PyTorch 官方源上有，而该源无法访问
 reason-not-seen = 尚未确认已发布，离线时无法核实
 reason-not-listed = 源上没有这个 wheel
+reason-too-new = 发布时间晚于 uv 的 `exclude-newer` 所允许的时间
 reason-no-companion = 找不到与之匹配的 { $name }
 reason-companion-pin = 与 { $pin } 不配套
 choice-torch-unknown = torch { $build } 不在 { $date } 的目录中，暂按最接近的已知版本处理：验证通过前属于未确认

@@ -239,12 +239,7 @@ fn only_the_family_comes_from_the_pytorch_index_and_the_rest_from_pip_conf() {
             .iter()
             .all(|package| sandbox.installed().contains(&(*package).to_owned()))
     );
-    assert!(
-        server
-            .requests()
-            .iter()
-            .all(|path| !path.starts_with("/whl") || path.starts_with("/whl/cu126/torch"))
-    );
+    assert!(server.requests().iter().all(|path| !path.starts_with("/whl") || !path.contains("numpy")));
     sandbox.activated("! grep -r secret .venv/.torchup").exits(0);
     sandbox
         .activated(&format!("uv pip install -i {}/simple torchaudio", server.url))

@@ -6,6 +6,7 @@ use std::process::Command;
 use super::link::{Answer, Link};
 use super::pytorch_index::PytorchIndex;
 use super::{SIZE, assert_whole, setup, with_index};
+use crate::support::server::{set_upload_day, time_file};
 use crate::support::wheels::Wheel;
 use crate::support::{Run, Sandbox};
 
@@ -55,6 +56,17 @@ fn torch_brings_its_own_triton_and_never_an_old_numpy() {
         .activated(&format!("python -c \"{makers}\""))
         .exits(0)
         .says("['pytorch', 'pypi', 'pytorch', 'pypi']");
+
+    // Its lock takes all of them from another copy of the index.
+    let sources = ["-i", &format!("{}/simple", pypi.url), "--torch-index", &index.url].map(str::to_owned);
+    sandbox.torchup(&["export", "lock"]).args(sources).run().exits(0);
+    index.files.behave(|_| Answer::Only("502 Bad Gateway".into()));
+    let copy = PytorchIndex::start(&sandbox.path("bucket"), true);
+    setup_from(&sandbox, &pypi, &copy, "cu121")
+        .args(["--env", "second", "--no-cache"])
+        .run()
+        .exits(0)
+        .says("from the lock");
 }
 
 #[test]
@@ -168,4 +180,44 @@ fn an_index_that_refuses_is_not_taken_for_an_empty_one() {
     let index = PytorchIndex::start(&sandbox.path("srv"), true);
     let lacking = plan(&index.url, &["--torch-backend", "cu118"]).exits(3).says("no such wheel");
     assert!(!lacking.stderr.contains("403"), "{}", lacking.stderr);
+}
+
+#[test]
+fn uvs_exclude_newer_holds_for_torch_and_its_companions_from_either_index() {
+    let (sandbox, _) = with_index();
+    let (whl, simple) = (sandbox.path("bucket/whl/cu126"), sandbox.path("dated/simple"));
+    let (old, today) = ("2026-01-01", &torchup_host::clock::now()[..10]);
+    for (name, version, day) in [
+        ("torch", "2.14.1", today),
+        ("torch", "2.14.0", old),
+        ("torchvision", "0.29.0", today),
+        ("torchvision", "0.29.1", old),
+    ] {
+        set_upload_day(&Wheel::new(name, version).write(&simple), day);
+        set_upload_day(&Wheel::new(name, &format!("{version}+cu126")).write(&whl), day);
+    }
+    let (pypi, index) =
+        (Link::start(sandbox.path("dated")), PytorchIndex::start(&sandbox.path("bucket"), true));
+    pypi.leave_out_hashes();
+    sandbox.write("requirements.txt", "torch>=2.14,<2.15\ntorchvision\n");
+    let family = |backend: &str, cutoff: &str| {
+        let mut plan = sandbox.torchup(&["plan", "--json", "--gpu", "8.6", "--driver", "580.65.06"]);
+        plan.args([
+            "--torch-backend",
+            backend,
+            "--torch-index",
+            &index.url,
+            "-i",
+            &format!("{}/simple", pypi.url),
+        ]);
+        let report = plan.env("UV_EXCLUDE_NEWER", cutoff).run().exits(0).says("exclude-newer").json();
+        [0, 1].map(|place| report["choice"]["family"][place]["version"].as_str().unwrap().to_owned())
+    };
+    assert_eq!(family("cu130", "7 days"), ["2.14.0", "0.29.1"]);
+    assert_eq!(family("cu126", "2026-02-01"), ["2.14.0+cu126", "0.29.1+cu126"]);
+    // As on a mirror whose pages give no times.
+    for file in torchup_host::places::entries(&whl) {
+        let _ = std::fs::remove_file(time_file(&file));
+    }
+    assert_eq!(family("cu126", "P7D"), ["2.14.0+cu126", "0.29.1+cu126"]);
 }

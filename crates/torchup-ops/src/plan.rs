@@ -62,7 +62,7 @@ pub fn plan(
     slurm: Option<&SrunOptions>,
 ) -> Result<Outcome<Report>> {
     let options = cluster::with_nodes_described(context, options, slurm)?;
-    let request = locked::consult_sources(locked::gather(context, options, Purpose::Reading)?);
+    let request = locked::consult_sources(context, locked::gather(context, options, Purpose::Reading)?);
     // `setup` learns that the index lacks a torch by trying it, which a plan cannot.
     let attempt =
         Attempt { as_of: request.options.project.as_of.clone(), asks_index: true, ..Attempt::default() };

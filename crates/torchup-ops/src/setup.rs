@@ -14,7 +14,7 @@ use torchup_core::requirement::Markers;
 use torchup_core::resolve::date::{self, OwnDate};
 use torchup_core::resolve::retry::{Attempt, Retries, Retry};
 use torchup_core::resolve::search::Reach;
-use torchup_core::resolve::{Failure, ResolveError, Terms};
+use torchup_core::resolve::{Failure, ResolveError, Terms, with_other_source};
 use torchup_core::select::{Choice, Source};
 use torchup_core::version::Variant;
 use torchup_core::{msg, text};
@@ -205,6 +205,17 @@ impl Setup<'_> {
         Ok(terms)
     }
 
+    /// Whether the env's packages came from other sources. A command line that names none asks for no change,
+    /// and a lock names its files itself.
+    fn has_other_sources(&self, state: &EnvState) -> bool {
+        let given = &self.inputs.source_options;
+        let has_other_options =
+            !given.is_empty() && state.set_up_from.as_ref().is_none_or(|last| last.source_options != *given);
+        (has_other_options || state.named_sources != self.request.named_sources)
+            && !state.installed.is_empty()
+            && self.request.pylock.is_none()
+    }
+
     /// Makes the env, and resolves its wheels.
     fn solve(
         &mut self,
@@ -221,6 +232,12 @@ impl Setup<'_> {
             let markers = Markers::new(request.target.platform, plan.python);
             let is_named = |name: &str| request.project.wants(name, &markers).is_some();
             plan = conda.rest_of(plan, is_named, &state, &packages::family(&state.env));
+        }
+        if self.has_other_sources(&state) {
+            let (terms, sources) = (self.terms(&state)?, &request.sources.settings.sources);
+            plan.other_source = installer.resolving(&state.env, |resolver| {
+                with_other_source(&plan, terms, sources, &state, resolver)
+            })?;
         }
         let solved = installer.solve(&plan, self.terms(&state)?, &state).map_err(|mut error| {
             if let Some(file) = &request.project.conda
@@ -302,6 +319,7 @@ impl Setup<'_> {
             variant: Some(choice.variant.clone()),
             cpu_on_purpose: self.request.options.build.backend == Some(Variant::Cpu),
             as_of: self.request.options.project.as_of.clone(),
+            named_sources: self.request.named_sources.clone(),
             to_rebuild: built.stale.clone(),
             // conda has just put back all that it can.
             never_installed: missing::of_conda(env),
@@ -421,7 +439,8 @@ fn set_up(
         Outcome::new(report, None)
     } else {
         let Setup { target, inputs, cuda, .. } = setup;
-        Setup { context, request: &locked::consult_sources(request), target, inputs, cuda }.change_env()?
+        Setup { context, request: &locked::consult_sources(context, request), target, inputs, cuda }
+            .change_env()?
     };
     // The proof is a compute node's, so the env must be complete and unlocked by now.
     if let Some((slurm, report)) = slurm.zip(outcome.report.as_mut().filter(|report| report.is_complete)) {

@@ -15,7 +15,6 @@ use torchup_core::problem::{Problem, Result};
 use torchup_core::project::Project;
 use torchup_core::resolve::search::Reach;
 use torchup_core::select::{self, TorchIndex};
-use torchup_core::source_url::SourceUrl;
 use torchup_core::sources::{Location, NamedBy, UserConfig, sources};
 use torchup_core::wheel::Wheel;
 use torchup_core::{msg, text};
@@ -25,7 +24,7 @@ use torchup_host::net::mirrors::Pick;
 use torchup_host::net::{Network, torch_index};
 use torchup_host::storage::Storage;
 use torchup_host::uv::settings::Settings;
-use torchup_host::uv::{self, Index, Uv, user_config};
+use torchup_host::uv::{self, Index, Trouble, Uv, user_config};
 use torchup_host::wheelhouse;
 
 use crate::options::SourceOptions;
@@ -37,7 +36,7 @@ pub struct Sources {
     pub storage: Storage,
     pub network: Network,
     pub torch_index: Option<String>,
-    passed_over: OnceCell<Vec<SourceUrl>>,
+    troubles: OnceCell<Vec<(Location, Trouble)>>,
     uv: OnceCell<Uv>,
 }
 
@@ -107,7 +106,7 @@ impl Sources {
             network,
             torch_index: settings.sources.torch_index.clone(),
             settings,
-            passed_over: OnceCell::new(),
+            troubles: OnceCell::new(),
             uv: OnceCell::new(),
         })
     }
@@ -130,18 +129,46 @@ impl Sources {
         }
     }
 
-    /// The indexes and pages among these that do not answer, each with a warning.
-    pub(crate) fn dead<'a>(&self, locations: impl Iterator<Item = &'a Location>) -> Vec<SourceUrl> {
-        let dead = self.settings.find_dead(locations.collect(), &self.network.client);
-        for (url, reason) in &dead {
-            self.context.warn(msg!("source-passed-over", url = url, reason = reason));
-        }
-        dead.into_iter().map(|(url, _)| url).collect()
+    /// Of the sources whose trouble uv would mishandle. They are asked once, when that first matters.
+    fn troubles(&self) -> &[(Location, Trouble)] {
+        self.troubles.get_or_init(|| {
+            let set = &self.settings.sources;
+            let mut asked: Vec<&Location> = set.dispensable().collect();
+            asked.extend(
+                set.silent_if_denied().filter(|index| set.dispensable().all(|other| other != *index)),
+            );
+            let mut troubles = self.settings.troubles(asked, &self.network.client);
+            troubles.retain(|(location, trouble)| match trouble {
+                Trouble::Dead(_) => set.dispensable().any(|other| other == location),
+                Trouble::Denied => set.silent_if_denied().any(|other| other == location),
+            });
+            for (location, trouble) in &troubles {
+                if let Trouble::Dead(reason) = trouble {
+                    self.context.warn(msg!("source-passed-over", url = location.url, reason = reason));
+                }
+            }
+            troubles
+        })
     }
 
-    /// Those that do not answer, and that pip would do without. They are asked once, when that first matters.
-    fn passed_over(&self) -> &[SourceUrl] {
-        self.passed_over.get_or_init(|| self.dead(self.settings.sources.dispensable()))
+    /// Those that do not answer, and that pip would do without.
+    fn passed_over(&self) -> impl Iterator<Item = &Location> {
+        self.troubles()
+            .iter()
+            .filter(|(_, trouble)| *trouble != Trouble::Denied)
+            .map(|(location, _)| location)
+    }
+
+    /// A refusal is not an empty index.
+    fn require_logins(&self, uv: &Uv) -> Result<()> {
+        for (index, _) in self.troubles().iter().filter(|(_, trouble)| *trouble == Trouble::Denied) {
+            if uv.is_denied_by(index)? {
+                return Err(
+                    Problem::failed(msg!("source-denied", url = index.url)).hint(msg!("network-login-hint"))
+                );
+            }
+        }
+        Ok(())
     }
 
     /// With the index of the mirror that answers.
@@ -179,8 +206,8 @@ impl Sources {
             return Ok(uv);
         }
         let mut settings = self.settings.clone();
-        for url in self.passed_over() {
-            settings.sources.pass_over(url);
+        for location in self.passed_over() {
+            settings.sources.pass_over(&location.url);
         }
         let settings = self.with_mirror(settings)?;
         let install = || {
@@ -189,6 +216,7 @@ impl Sources {
         };
         let program = uv::find().map_or_else(install, Ok)?;
         let uv = Uv::new(program, settings, &self.storage, &self.network)?;
+        self.require_logins(&uv)?;
         Ok(self.uv.get_or_init(|| uv))
     }
 
@@ -246,7 +274,7 @@ impl Sources {
         for links in set.find_links.iter().filter(|links| !is_for_others(links)) {
             match wheelhouse::list(links.url.expose(), &self.network) {
                 Ok(listed) => wheels.extend(listed),
-                Err(_) if self.passed_over().contains(&links.url) => {}
+                Err(_) if self.passed_over().any(|dead| dead == links) => {}
                 Err(problem) => return Err(problem),
             }
         }

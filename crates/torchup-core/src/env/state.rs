@@ -68,6 +68,8 @@ pub struct EnvState {
     pub stamp: String,
     /// The inputs of the last set-up, if it was complete and the packages are still those that it left.
     pub set_up_from: Option<Inputs>,
+    /// A digest of the sources that files and settings named at the last set-up. Empty if that is not known.
+    pub named_sources: String,
     pub proof: Option<Proof>,
 }
 
@@ -143,6 +145,7 @@ impl EnvState {
             persistent_constraints: None,
             stamp: String::new(),
             set_up_from: None,
+            named_sources: String::new(),
             proof: None,
         }
     }

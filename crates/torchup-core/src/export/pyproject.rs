@@ -200,7 +200,7 @@ impl Frozen {
         Ok(())
     }
 
-    /// Ties each package to its index, unless the file has a source for it.
+    /// Pins each package to its index, unless the file has a source for it.
     fn name_index_pins(&self, uv: &mut dyn TableLike) -> Edit<()> {
         let sources = uv.get("sources").and_then(Item::as_table_like).into_iter().flat_map(TableLike::iter);
         let written: Vec<String> = sources.map(|(key, _)| normalize(key)).collect();

@@ -142,6 +142,11 @@ impl Failure {
     }
 }
 
+/// Whether uv says that an index wanted a login.
+pub fn is_denied(said: &[String]) -> bool {
+    said.iter().any(|line| line.contains("401 Unauthorized"))
+}
+
 /// The explanation ends with what the project, or one of its packages, asks for.
 fn wanted(said: &str, name: &str) -> String {
     let explanation = said.split(" hint: ").next().unwrap_or(said);

@@ -4,6 +4,7 @@
 pub mod answers;
 pub mod date;
 pub mod links;
+mod other_source;
 mod query;
 pub mod retry;
 pub mod search;
@@ -12,6 +13,7 @@ mod solve;
 pub(crate) mod tests;
 
 pub use answers::Failure;
+pub use other_source::with_other_source;
 pub use query::{AsOf, Builds, Query, RequirementLine, Terms};
 pub use solve::{mend, solve, solve_query};
 

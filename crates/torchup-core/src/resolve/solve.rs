@@ -86,6 +86,8 @@ fn must_be_reinstalled(plan: &Plan, env: &EnvState) -> Vec<(String, Reason)> {
     let reason = |package: &Locked| {
         if plan.reinstall.contains(&package.name) {
             Some(Reason::OtherBuild)
+        } else if plan.other_source.contains(&package.name) {
+            Some(Reason::OtherSource)
         } else if is_too_new(&package.name) {
             Some(Reason::Dated)
         } else if matches!(package.source, Source::Url(_)) && !is_named_by_url(&package.name) {

@@ -12,6 +12,7 @@ mod user;
 pub use decide::sources;
 pub use index_pin::IndexPin;
 pub use pip_config::PipConfig;
+pub(crate) use public::is_same_index;
 pub use rules::{Format, Formats, IndexStrategy, Rules, UvSettings, merge_uv_settings};
 pub use user::{ConfigPaths, Layer, UserConfig};
 
@@ -158,6 +159,11 @@ impl SourceSet {
         let mirrors = self.first_indexes.iter().filter(|index| index.is_public);
         let links = self.find_links.iter().filter(|links| links.named_by != NamedBy::Option);
         mirrors.chain(&self.extra_indexes).chain(&self.fallback_indexes).chain(links)
+    }
+
+    /// The indexes that uv would take for empty if they refused it, and then look for a namesake elsewhere.
+    pub fn silent_if_denied(&self) -> impl Iterator<Item = &Location> {
+        self.indexes().filter(|index| self.strategy != IndexStrategy::FirstIndex && !index.is_public)
     }
 
     /// Stops searching there. A package that is pinned to it stays so.

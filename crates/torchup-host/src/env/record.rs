@@ -24,6 +24,9 @@ pub struct Record {
     /// A digest of the sources on its command line.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub source_options: String,
+    /// A digest of the sources that files and settings named at the last set-up, complete or not.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub named_sources: String,
     /// `packages::stamp` when that set-up's checks had passed.
     pub packages: String,
     pub torch: String,

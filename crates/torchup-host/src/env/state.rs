@@ -60,6 +60,7 @@ pub fn read_records(env: &Env) -> Result<EnvState> {
         stamp,
         set_up_from: is_as_left
             .then_some(Inputs { digest: record.inputs, source_options: record.source_options }),
+        named_sources: record.named_sources,
         proof: record.proof,
     })
 }

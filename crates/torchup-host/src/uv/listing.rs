@@ -4,8 +4,6 @@
 use std::time::Duration;
 
 use torchup_core::credentials::{bare, is_same_origin};
-use torchup_core::source_url::SourceUrl;
-use torchup_core::sources::Location;
 use torchup_core::wheel::wheels_on_page;
 
 use super::settings::Settings;
@@ -35,34 +33,6 @@ impl Settings {
             listed.name == file.name
                 && (listed.sha256 == file.sha256 || bare(&wheel.location) == bare(&file.urls[0]))
         })
-    }
-
-    /// Why this index or page is of no use, if it is of none. A refusal is not that, and neither is a
-    /// certificate that does not check out: the user can mend those, and the index may have the package.
-    fn why_dead(&self, location: &Location, client: &Client) -> Option<String> {
-        let url = location.url.expose();
-        let is_page = location.is_flat() || self.sources.find_links.contains(location);
-        let trouble = |page: &str| match client.get(page, &[("Accept", "text/html")], Some(ANSWER_LIMIT)) {
-            Ok(response) if response.status >= 500 || is_page && matches!(response.status, 404 | 410) => {
-                Some(format!("HTTP {}", response.status))
-            }
-            Err(reason) if !reason.to_lowercase().contains("certificate") => Some(reason),
-            _ => None,
-        };
-        if is_page {
-            return trouble(url);
-        }
-        // One page that fails says too little of the rest.
-        let pages = ["torch", "pip"].map(|name| format!("{}/{name}/", url.trim_end_matches('/')));
-        let mut reasons = parallel::map(pages.to_vec(), |page| trouble(&page));
-        reasons.pop().flatten().and(reasons.pop().flatten())
-    }
-
-    /// Those of these indexes and pages that do not answer, each with the reason.
-    pub fn find_dead(&self, mut locations: Vec<&Location>, client: &Client) -> Vec<(SourceUrl, String)> {
-        locations.retain(|location| !self.offline && location.url.expose().starts_with("http"));
-        let dead = |location: &Location| Some((location.url.clone(), self.why_dead(location, client)?));
-        parallel::map(locations, dead).into_iter().flatten().collect()
     }
 
     /// The indexes that are named for any package, with their credentials, as uv ranks them.

@@ -14,6 +14,7 @@ mod query;
 pub mod resolver;
 pub mod settings;
 mod survey;
+mod trouble;
 mod unhashed;
 pub mod user_config;
 
@@ -39,6 +40,7 @@ pub use deliver::is_out_of_room;
 pub use fail_over::{Index, default_index};
 pub use find::{PINNED_VERSION, adopt, find, install_privately};
 pub use survey::{Incoming, size_if_local, unpacked_sizes};
+pub use trouble::Trouble;
 
 /// These would redirect the install, or choose torch behind our back.
 const OVERRULED_VARIABLES: [&str; 7] = [

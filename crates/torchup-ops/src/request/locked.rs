@@ -15,6 +15,7 @@ use torchup_host::download::File;
 use torchup_host::export::bundle::{self, Bundle};
 use torchup_host::net::torch_index;
 use torchup_host::python::discover;
+use torchup_host::uv::Trouble;
 use torchup_host::{places, store, uv, wheelhouse};
 
 use super::{Purpose, SetupRequest, original};
@@ -127,12 +128,18 @@ fn shortfall<'a>(lock: &PyLock, request: &'a SetupRequest) -> Option<(&'a PathBu
 }
 
 /// The lock may take nothing from a source that the project names, and uv would still stop at it.
-fn pass_over_dead_sources(request: &mut SetupRequest) {
+fn pass_over_dead_sources(context: &Context, request: &mut SetupRequest) {
     let set = &request.sources.settings.sources;
     let of_project =
         set.indexes().chain(&set.find_links).filter(|source| source.named_by == NamedBy::Project);
-    for url in request.sources.dead(of_project) {
-        request.sources.settings.sources.pass_over(&url);
+    let (settings, client) = (&request.sources.settings, &request.sources.network.client);
+    for (source, trouble) in settings.troubles(of_project.collect(), client) {
+        let reason = match trouble {
+            Trouble::Dead(reason) => reason,
+            Trouble::Denied => "HTTP 401".to_owned(),
+        };
+        context.warn(msg!("source-passed-over", url = source.url, reason = reason));
+        request.sources.settings.sources.pass_over(&source.url);
     }
 }
 
@@ -199,9 +206,9 @@ pub fn gather(context: &Context, options: SetupOptions, purpose: Purpose) -> Res
 }
 
 /// Settles which sources a lock needs. It asks servers, so it is for when there is something to choose.
-pub fn consult_sources(mut request: SetupRequest) -> SetupRequest {
+pub fn consult_sources(context: &Context, mut request: SetupRequest) -> SetupRequest {
     let Some(mut lock) = request.pylock.take() else { return request };
-    pass_over_dead_sources(&mut request);
+    pass_over_dead_sources(context, &mut request);
     prefer_own_indexes(&mut lock, &request);
     let is_linked = |entry: &Entry| {
         !entry.wheels.is_empty() && entry.wheels.iter().all(|file| file.url.is_some() && !file.is_on_pypi())

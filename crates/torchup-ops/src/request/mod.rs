@@ -19,7 +19,7 @@ use torchup_core::target::Target;
 use torchup_core::version::Variant;
 use torchup_host::driver::{Detail, Observation};
 use torchup_host::env::{self, packages};
-use torchup_host::{places, system};
+use torchup_host::{places, store, system};
 
 use crate::Context;
 use crate::options::{SetupOptions, SourceOptions};
@@ -40,8 +40,8 @@ pub struct SetupRequest {
     pub sources: Sources,
     /// Why `setup` would refuse the conda file, for the commands that only read.
     pub(crate) unmet_conda_file: Option<Problem>,
-    /// The fingerprint of the sources that the files and the settings name, whatever the options make of them.
-    named_sources: String,
+    /// A digest of the sources that the files and the settings name, whatever the options make of them.
+    pub(crate) named_sources: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,8 +87,9 @@ impl SetupRequest {
         let folder = places::absolute(options.project.folder());
         let read::Read { mut project, original, mut placement, user, sources: in_use } =
             read::read(context, &options, &folder)?;
-        let named_sources =
-            sources(&SourceOptions::default(), &user, &project).unwrap_or_default().fingerprint();
+        let named_sources = store::sha256(
+            sources(&SourceOptions::default(), &user, &project).unwrap_or_default().fingerprint(),
+        );
         // What is shown of the project from here on names only the hosts that are used.
         let set = &in_use.settings.sources;
         project.sources.retain(|source| set.uses(source.value.url()));

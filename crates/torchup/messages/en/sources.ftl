@@ -19,3 +19,4 @@ pip-config-no-section = a heading such as `[global]` must come first
 pip-config-no-value = a setting is written as `key = value`
 pip-config-twice = this key is already set under the same heading
 source-passed-over = { $url } does not answer, so it is passed over: { $reason }
+source-denied = { $url } asks for a login (HTTP 401), and without it another index's package of the same name could be installed

@@ -19,3 +19,4 @@ pip-config-no-section = 前面必须有 `[global]` 这样的节标题
 pip-config-no-value = 设置应写成 `key = value`
 pip-config-twice = 同一节里已经设置过这个键
 source-passed-over = { $url } 没有响应，已跳过：{ $reason }
+source-denied = { $url } 要求登录（HTTP 401）；不登录就可能装上别的索引里的同名包

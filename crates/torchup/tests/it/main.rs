@@ -28,6 +28,7 @@ mod secrets;
 mod setup;
 mod shells;
 mod slurm;
+mod sources;
 mod stored;
 mod support;
 mod toolkit;

@@ -21,7 +21,7 @@ use torchup_core::python::PythonVersion;
 use torchup_core::requirement::{Markers, Requirement};
 use torchup_core::resolve::retry::Attempt;
 use torchup_core::resolve::search::{Findings, Reach, Search};
-use torchup_core::resolve::{Builds, Query, ResolveError, Resolver, Terms};
+use torchup_core::resolve::{Builds, Query, ResolveError, Resolver, Terms, solve_query};
 use torchup_core::select::{self, Choice, Rejection, Request, Selection};
 use torchup_core::target::Target;
 use torchup_core::version::{MajorMinor, Operator, VersionSpecifier, show_specifiers, without_label};
@@ -98,7 +98,8 @@ impl Resolver for FromMetadata<'_> {
                 None => query.excluded.extend(release_at(link).map(|(name, _)| name)),
             }
         }
-        Versions(self.sources.uv()?).resolve(&query, python)
+        let resolver = Versions(self.sources.uv()?);
+        Ok(solve_query(query, python, &self.sources.settings.sources, None, &resolver)?.packages)
     }
 }
 

@@ -85,7 +85,7 @@ impl Installer<'_, '_> {
         let (lock, left_out) = solved.map_err(|error| {
             let held = || msg!("uv-resolve-hint", build = plan.torch.name);
             error.map(|problem| {
-                let hint = hint_if_cut_off(&problem).unwrap_or_else(held);
+                let hint = hint_if_cut_off(&problem, sources).unwrap_or_else(held);
                 problem.or_hint(hint)
             })
         })?;

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use torchup_core::catalog::FAMILY;
+use torchup_core::credentials::bare;
 use torchup_core::listing::NoAnswer;
 use torchup_core::machine::Platform;
 use torchup_core::message::Message;
@@ -15,7 +16,7 @@ use torchup_core::problem::{Problem, Result};
 use torchup_core::project::Project;
 use torchup_core::resolve::search::Reach;
 use torchup_core::select::{self, TorchIndex};
-use torchup_core::sources::{Location, NamedBy, UserConfig, sources};
+use torchup_core::sources::{Location, NamedBy, SourceSet, UserConfig, sources};
 use torchup_core::wheel::Wheel;
 use torchup_core::{msg, text};
 use torchup_host::conda::micromamba::{self, InstallError};
@@ -62,17 +63,24 @@ impl From<NoConda> for Problem {
 }
 
 /// What to try when uv could not reach a source.
-pub(crate) fn hint_if_cut_off(problem: &Problem) -> Option<Message> {
+pub(crate) fn hint_if_cut_off(problem: &Problem, set: &SourceSet) -> Option<Message> {
     let says =
         |signs: &[&str]| problem.details.iter().any(|line| signs.iter().any(|sign| line.contains(sign)));
+    let of_project = set.indexes().filter(|index| index.named_by == NamedBy::Project && !index.is_public);
+    let mut own = of_project.map(|index| &index.url).chain(set.index_pins.iter().map(|pin| &pin.url));
     if Service::of_uv(&problem.details) != Service::Unreachable {
         None
     } else if says(&["peer certificate", "CertificateRequired"]) {
         Some(msg!("network-certificate-hint"))
     } else if says(&["(407 ", "proxy auth", "tunnel error"]) {
         Some(msg!("network-proxy-hint"))
+    } else if says(&["(401 ", "(403 "]) {
+        Some(msg!("network-login-hint"))
+    } else if let Some(url) = own.find(|url| says(&[&bare(url.expose())])) {
+        // No mirror stands in for it.
+        Some(msg!("source-project-hint", url = url))
     } else {
-        Some(if says(&["(401 ", "(403 "]) { msg!("network-login-hint") } else { msg!("network-mirror-hint") })
+        Some(msg!("network-mirror-hint"))
     }
 }
 

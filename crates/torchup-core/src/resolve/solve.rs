@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{Failure, Query, RequirementLine, ResolveError, Resolver, Terms};
+use super::{Builds, Failure, Query, RequirementLine, ResolveError, Resolver, Terms};
 use crate::changes::Reason;
 use crate::env::EnvState;
 use crate::export::lock::File;
 use crate::lock::{Lock, Locked, Source};
 use crate::plan::Plan;
 use crate::python::PythonVersion;
-use crate::requirement::Requirement;
+use crate::requirement::{Requirement, leading_name};
 use crate::sources::SourceSet;
 
 /// pip's `--prefer-binary`: a package is built only if none of its versions that fit has a wheel.
@@ -33,8 +33,22 @@ fn resolve_preferring_wheels(
     }
 }
 
+/// The pinned packages that a failure is about.
+fn pinned_in(error: &ResolveError, sources: &SourceSet) -> BTreeSet<String> {
+    let names: Vec<String> = match &error.failure {
+        Failure::Absent(name) | Failure::NoWheel { name, .. } => vec![name.clone()],
+        Failure::Conflict => {
+            let words = error.problem.details.iter().flat_map(|line| line.split_whitespace());
+            let is_written_out = |name: &String| sources.index_pins.iter().any(|pin| pin.package == *name);
+            words.map(leading_name).filter(is_written_out).collect()
+        }
+        _ => Vec::new(),
+    };
+    names.into_iter().filter(|name| sources.is_pinned(name)).collect()
+}
+
 /// A pin to an index holds only for a package that the query names. So a resolve that brings in other
-/// pinned packages is made again with them named.
+/// pinned packages, or that fails for them, is made again with them named.
 fn resolve_with_index_pins(
     mut query: Query,
     python: PythonVersion,
@@ -42,17 +56,23 @@ fn resolve_with_index_pins(
     resolver: &dyn Resolver,
 ) -> Result<(Query, Vec<Locked>), ResolveError> {
     loop {
-        let packages = if sources.prefers_binary {
-            resolve_preferring_wheels(&query, python, resolver)?
+        let outcome = if sources.prefers_binary && query.terms.builds != Builds::Refused {
+            resolve_preferring_wheels(&query, python, resolver)
         } else {
-            resolver.resolve(&query, python)?
+            resolver.resolve(&query, python)
         };
-        let is_unnamed =
-            |package: &&Locked| sources.is_pinned(&package.name) && query.line_of(&package.name).is_none();
-        let unnamed: Vec<Requirement> =
-            packages.iter().filter(is_unnamed).filter_map(|package| package.name.parse().ok()).collect();
+        let pinned: BTreeSet<String> = match &outcome {
+            Ok(packages) => packages
+                .iter()
+                .map(|package| package.name.clone())
+                .filter(|name| sources.is_pinned(name))
+                .collect(),
+            Err(error) => pinned_in(error, sources),
+        };
+        let unnamed = pinned.iter().filter(|name| query.line_of(name).is_none());
+        let unnamed: Vec<Requirement> = unnamed.filter_map(|name| name.parse().ok()).collect();
         if unnamed.is_empty() {
-            return Ok((query, packages));
+            return Ok((query, outcome?));
         }
         query.requirements.extend(unnamed.into_iter().map(RequirementLine::from));
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use crate::msg;
-use crate::problem::Result;
+use crate::problem::{Problem, Result};
 use crate::project::{Origin, malformed};
 
 /// Our own constraints, which an env's activation and its pip.conf name, are what `setup` is there to change.
@@ -101,7 +101,15 @@ impl PipConfig {
         self.get(key).unwrap_or_default().split_whitespace().map(str::to_owned).collect()
     }
 
-    pub(super) fn is_on(&self, key: &str) -> bool {
-        self.get(key).is_some_and(|value| crate::text::is_on(&value))
+    /// pip stops at any other value, such as one with a comment after it.
+    pub(super) fn is_on(&self, key: &str) -> Result<bool> {
+        match self.get(key).map(|value| value.to_lowercase()).as_deref() {
+            None | Some("0" | "false" | "f" | "no" | "n" | "off") => Ok(false),
+            Some(value) if crate::text::is_on(value) => Ok(true),
+            Some(value) => {
+                let problem = Problem::bad_input(msg!("pip-config-not-flag", key = key, value = value));
+                Err(problem.hint(msg!("pip-config-flag-hint")))
+            }
+        }
     }
 }

@@ -216,6 +216,7 @@ fn pips_files_are_read_as_pip_reads_them() {
         assert_eq!(shown(&set(&files)), expected, "{content}");
     }
     assert_eq!(shown(&set(&[("~pip", "[install]\nindex-url = <a>"), ("$PIP_INDEX_URL", "<b>")])), "b");
+    assert!(read(&[("~pip", "[global]\nno-index = yes # no network here")]).is_err());
 }
 
 #[test]

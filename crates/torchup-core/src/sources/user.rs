@@ -79,7 +79,7 @@ impl UserReader<'_> {
         usable.map(|links| PackageSource::Links(self.path_or_url(links).as_str().into())).collect()
     }
 
-    fn pip(&self, config: &PipConfig) -> Layer {
+    fn pip(&self, config: &PipConfig) -> Result<Layer> {
         let default = config.get("index-url").or_else(|| config.get("pypi-url"));
         // What was meant as another key, and is indented too far, is no part of the URL.
         let default = default.as_deref().and_then(|value| value.lines().next());
@@ -89,8 +89,8 @@ impl UserReader<'_> {
         sources.extend(extras.map(|url| PackageSource::ExtraIndex(self.index(&url))));
         sources.extend(self.links(config.words("find-links").iter().map(String::as_str)));
         let mut rules = Rules {
-            no_index: config.is_on("no-index"),
-            prefers_binary: config.is_on("prefer-binary"),
+            no_index: config.is_on("no-index")?,
+            prefers_binary: config.is_on("prefer-binary")?,
             trusted_hosts: config.words("trusted-host"),
             ..Rules::default()
         };
@@ -99,7 +99,7 @@ impl UserReader<'_> {
             formats.into_iter().filter_map(|(format, key)| Some((format, config.get(key)?))).collect();
         // A name is the exception to `:all:`, whichever of the two was written first.
         rules.formats.sort_by_key(|(_, names)| !names.contains(super::Formats::ALL));
-        if config.is_on("pre") {
+        if config.is_on("pre")? {
             rules.set("prerelease", "allow");
         }
         for (are_allowed, key) in [(true, "all-releases"), (false, "only-final")] {
@@ -108,7 +108,7 @@ impl UserReader<'_> {
         if let Some(time) = config.get("uploaded-prior-to") {
             rules.set("exclude-newer", time);
         }
-        Layer { sources, rules }
+        Ok(Layer { sources, rules })
     }
 
     /// uv also takes `name=URL`, and then finds the login in variables of that name.
@@ -169,7 +169,7 @@ impl UserConfig {
         Ok(Self {
             uv_variables: reader.uv_variables(),
             uv_files: paths.uv_files.iter().map(of_uv).collect::<Result<_>>()?,
-            pip: reader.pip(&pip_config),
+            pip: reader.pip(&pip_config)?,
             constraints: constraints.split_whitespace().map(|file| reader.path_or_url(file)).collect(),
             pip_config,
             ..Self::default()

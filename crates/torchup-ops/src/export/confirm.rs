@@ -9,6 +9,7 @@ use torchup_core::export::lock::{Entry, File, Hashes};
 use torchup_core::export::provenance::{Doubt, likely_files};
 use torchup_core::export::{Origin, Package};
 use torchup_core::lock::{Artifact, Locked, Source};
+use torchup_core::network::Service;
 use torchup_core::problem::{Exit, Result};
 use torchup_core::resolve::Query;
 use torchup_core::source_url::UrlVariables;
@@ -253,7 +254,7 @@ impl Confirmer<'_> {
         match self.export.resolve(query, Some(&self.env.interpreter)) {
             Ok(releases) => Ok(releases),
             Err(error) if error.problem.exit == Exit::INTERRUPTED => Err(error.into()),
-            Err(error) if crate::sources::hint_if_cut_off(&error.problem).is_some() => {
+            Err(error) if Service::of_uv(&error.problem.details) == Service::Unreachable => {
                 Err(error.problem.hint(msg!("export-sources-hint")).hint(msg!("export-offline-hint")))
             }
             Err(_) if all.len() == 1 => Ok(Vec::new()),

@@ -20,3 +20,6 @@ pip-config-no-value = a setting is written as `key = value`
 pip-config-twice = this key is already set under the same heading
 source-passed-over = { $url } does not answer, so it is passed over: { $reason }
 source-denied = { $url } asks for a login (HTTP 401), and without it another index's package of the same name could be installed
+source-project-hint = the project takes packages from { $url }, so that must be within reach; if it has none of its own there, take that index out of its files
+pip-config-not-flag = pip's setting `{ $key }` is `{ $value }`, which is neither yes nor no
+pip-config-flag-hint = `pip config debug` shows where it is set; a comment needs a line of its own

@@ -20,3 +20,6 @@ pip-config-no-value = 设置应写成 `key = value`
 pip-config-twice = 同一节里已经设置过这个键
 source-passed-over = { $url } 没有响应，已跳过：{ $reason }
 source-denied = { $url } 要求登录（HTTP 401）；不登录就可能装上别的索引里的同名包
+source-project-hint = 项目要从 { $url } 取包，因此必须能访问它；如果那里没有项目自己的包，请从项目文件中删去这个索引
+pip-config-not-flag = pip 的设置 `{ $key }` 的值是 `{ $value }`，既不表示开也不表示关
+pip-config-flag-hint = `pip config debug` 会显示它在哪里设置；注释必须单独占一行

@@ -122,7 +122,7 @@ fn an_extra_index_is_passed_over_if_it_is_dead_and_nothing_is_pinned_to_it() {
         "[tool.uv]\nsources.ours.index = 'lab'\nindex = [{{ name = 'lab', url = '{dead}', explicit = true }}]"
     );
     indexes.write("pyproject.toml", &pin);
-    with_extra(&dead).exits(1).says("502");
+    with_extra(&dead).exits(1).says("502").says("must be within reach");
     indexes.write("pyproject.toml", "");
     with_extra(&dead).exits(0).says("passed over: HTTP 502");
 }
@@ -141,6 +141,21 @@ fn a_fallback_index_supplies_only_what_the_default_one_lacks() {
     );
     indexes.setup().run().exits(0);
     assert_eq!(indexes.installed(&["ours", "rare"]), ["ours 9.0 from public", "rare 10.0 from lab"]);
+}
+
+#[test]
+fn a_pin_finds_what_only_another_package_asks_for() {
+    let indexes = Indexes::new();
+    let (lab, public) = (indexes.sandbox.path("srv/lab"), indexes.sandbox.path("srv/public"));
+    offer(&lab, "lab_tool", "1.0").write(&lab);
+    offer(&public, "middle", "1.0").requires("ours<2").requires("lab-tool").write(&public);
+    indexes.write(
+        "pyproject.toml",
+        "[project]\nname = 'me'\ndependencies = ['torch==2.5.1', 'middle']\n[[tool.pdm.source]]\nname = 'lab'\n\
+         url = 'URL/lab'\ninclude_packages = ['ours', 'lab-*']\nexclude_packages = ['*']",
+    );
+    indexes.setup().run().exits(0);
+    assert_eq!(indexes.installed(&["ours", "lab_tool"]), ["ours 1.0 from lab", "lab_tool 1.0 from lab"]);
 }
 
 /// A source archive whose build hands over a wheel that it holds.

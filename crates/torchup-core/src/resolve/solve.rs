@@ -131,12 +131,14 @@ impl Optional {
     /// For an installed package to come again from the very file that it came from, if that is known.
     fn same_file(package: &Locked) -> Option<Self> {
         // A file on this machine is the one that is there now.
-        let remote = package.files().filter(|file| !file.location().starts_with("file:"));
+        let is_local = |file: &File| file.location().starts_with("file:");
+        let url_of = |file: &File| if is_local(file) { file.location().to_owned() } else { file.link() };
+        let remote = package.files().filter(|file| !is_local(file));
         let hashes = remote.filter_map(|file| Some(format!("sha256:{}", file.hashes.sha256.as_ref()?)));
         let line = RequirementLine::Package { requirement: package.pin()?, hashes: hashes.collect() };
         match package.source {
             Source::Url(_) => None,
-            Source::Link => Some(Self { line, links: package.files().map(File::link).collect() }),
+            Source::Link => Some(Self { line, links: package.files().map(url_of).collect() }),
             Source::Index(_) | Source::Unknown => Some(Self { line, links: Vec::new() }),
         }
     }

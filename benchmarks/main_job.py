@@ -41,7 +41,7 @@ def show_profile(setup: Command, project: Path) -> None:
     """The programs of one run that took over 50 ms, each with the second at which it started and ended."""
     started = time.perf_counter()
     running: dict[str, tuple[float, str]] = {}
-    found = []
+    found: list[list[str]] = []
     with subprocess.Popen([*setup, "-vv"], cwd=project, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         for line in process.stderr or []:
             now = time.perf_counter() - started
@@ -50,7 +50,10 @@ def show_profile(setup: Command, project: Path) -> None:
                 words = [Path(word).name for word in said.split()[1:] if "=" not in word]
                 running[pid] = (now, " ".join(words)[:50])
             elif pid in running and now - running[pid][0] > 0.05:
-                found.append([running[pid][1], f"{running[pid][0]:.2f}", f"{now:.2f}"])
+                row = [running[pid][1], f"{running[pid][0]:.2f}", f"{now:.2f}"]
+                # The workers that compile bytecode are many, and alike.
+                if not (found and "-I -S" in row[0] and found[-1][0] == row[0]):
+                    found.append(row)
     table(["program", "from", "to"], [*found, ["all of `setup`", "0.00", f"{time.perf_counter() - started:.2f}"]])
 
 

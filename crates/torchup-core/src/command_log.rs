@@ -45,6 +45,17 @@ fn argument_without_secrets(previous: &str, argument: &str) -> String {
     crate::text::join(before.zip(words).map(|(previous, word)| without_secret(previous, word)), " ")
 }
 
+/// A command's words, with the values of `--token` and its like hidden.
+pub fn without_secrets(words: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut previous = String::new();
+    let show = |word: String| {
+        let shown = argument_without_secrets(&previous, &word);
+        previous = word;
+        shown
+    };
+    words.into_iter().map(show).collect()
+}
+
 /// `variables` are those that are set for this command alone.
 pub fn line(
     shell: Shell,
@@ -59,12 +70,7 @@ pub fn line(
             parts.push(format!("{name}={}", shell.quote(&value)));
         }
     }
-    let mut previous = String::new();
-    parts.push(shell.command(words.into_iter().map(|word| {
-        let shown = argument_without_secrets(&previous, &word);
-        previous = word;
-        shown
-    })));
+    parts.push(shell.command(without_secrets(words)));
     printable(&parts.join(" "))
 }
 

@@ -198,7 +198,8 @@ pub fn run(
     to_json: impl FnOnce(&Report, Option<&Problem>) -> String,
 ) -> Result<Finished> {
     let report_file = create_report_file(options)?;
-    let command = options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let words = options.command.iter().map(|word| word.to_string_lossy().into_owned());
+    let command = torchup_core::command_log::without_secrets(words);
     let mut report = Report { command, ..Report::default() };
     let (mut exit, mut problems) = match attempt(context, options, &mut report) {
         Ok(exit) => (exit, Vec::new()),

@@ -232,3 +232,14 @@ fn a_run_whose_report_is_lost_fails() {
     }
     assert_eq!(run("/dev/stdout", "true").exits(0).json()["exit_code"], 0);
 }
+
+#[test]
+fn the_report_of_a_job_holds_no_token() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .torchup(&["run", "--json-file", "r.json", "--", "true", "--token", "a1", "--lr=3"])
+        .run()
+        .exits(0);
+    let report: serde_json::Value = sandbox.command("cat").arg("r.json").run().json();
+    assert_eq!(report["command"], serde_json::json!(["true", "--token", "***", "--lr=3"]));
+}

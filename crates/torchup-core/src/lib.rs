@@ -17,6 +17,7 @@ pub mod explain;
 pub mod export;
 pub mod fault;
 pub mod hardware;
+pub mod hashes;
 pub mod job;
 pub mod lease;
 pub mod listing;

@@ -102,10 +102,9 @@ impl Locked {
             }
             _ => self.pin()?,
         };
-        Some(RequirementLine::Package {
-            requirement,
-            hashes: own.map_or(&[][..], RequirementLine::hashes).to_vec(),
-        })
+        let of_line = || own.map_or(&[][..], RequirementLine::hashes).to_vec();
+        let hashes = query.hashes.demanded(&self.name, self.version.as_ref()).unwrap_or_else(of_line);
+        Some(RequirementLine::Package { requirement, hashes })
     }
 }
 

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 
 use crate::catalog::{FAMILY, needs_numpy_1};
 use crate::env::InstalledFamily;
+use crate::hashes::{Hashes, problem_of_unhashed};
 use crate::message::Message;
 use crate::msg;
+use crate::problem::{Problem, Result};
 use crate::project::phases::DeferredBuild;
-use crate::project::{Located, Project};
+use crate::project::{Located, Project, exact_version};
 use crate::python::PythonVersion;
 use crate::requirement::{Markers, Requirement};
 use crate::resolve::{AsOf, Query, RequirementLine, Terms};
@@ -27,7 +29,7 @@ pub struct TorchAbi {
 }
 
 impl TorchAbi {
-    fn new(choice: &Choice, target: &Target) -> Self {
+    pub fn new(choice: &Choice, target: &Target) -> Self {
         let cuda = choice.variant.cuda();
         let newest = |card: &Card| {
             let cuda = cuda?;
@@ -83,6 +85,7 @@ pub struct Plan {
     /// The project's own constraints, for this install only.
     pub constraints: Vec<Requirement>,
     pub overrides: Vec<Requirement>,
+    pub hashes: Hashes,
     pub as_of: Option<AsOf>,
     /// What goes in after torch.
     pub deferred: Vec<DeferredBuild>,
@@ -133,11 +136,37 @@ impl Plan {
         Query {
             constraints: [&self.persistent_constraints[..], &self.constraints].concat(),
             overrides: self.overrides.clone(),
+            hashes: self.hashes.clone(),
             excluded: self.deferred.iter().filter_map(|build| build.name.clone()).collect(),
             upgrade: self.upgrade,
             no_dependencies: self.no_dependencies,
             ..Query::new(self.requirements.clone(), terms)
         }
+    }
+
+    /// A build resolves as it installs, and the installer then checks a hash only on a pin or a URL.
+    pub fn check_hashes_of_builds(&self) -> Result<()> {
+        for build in &self.deferred {
+            let (is_hashed, is_pinned) = match &build.line {
+                RequirementLine::Package { requirement, .. } => {
+                    let mut limits =
+                        self.constraints.iter().filter(|limit| limit.name() == requirement.name());
+                    let version = exact_version(requirement).or_else(|| limits.find_map(exact_version));
+                    let is_hashed = self.hashes.demanded(requirement.name(), version).is_some();
+                    (is_hashed, version.is_some() || requirement.url().is_some())
+                }
+                // A folder can have no hash.
+                RequirementLine::Tree(_) if build.path.is_some() => continue,
+                RequirementLine::Tree(line) => (line.contains(" --hash="), true),
+            };
+            if self.hashes.are_required && !is_hashed {
+                return Err(problem_of_unhashed(std::slice::from_ref(&build.shown)));
+            }
+            if is_hashed && !is_pinned {
+                return Err(Problem::bad_input(msg!("hashes-need-pin", package = build.shown)));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -150,11 +179,23 @@ pub fn query_for_build(first_phase: &Query, build: &DeferredBuild, installed: &I
         query.requirements.splice(0..0, others.cloned());
     }
     let limits = first_phase.constraints.iter().filter(|limit| !is_family(limit));
-    query.constraints = holding(installed).into_iter().chain(limits.cloned()).collect();
+    let held = holding(installed).into_iter().filter(|pin| Some(pin.name()) != build.name.as_deref());
+    query.constraints = held.chain(limits.cloned()).collect();
+    query.hashes.clone_from(&first_phase.hashes);
+    for line in &mut query.requirements {
+        if let RequirementLine::Package { requirement, hashes } = line
+            && let Some(demanded) = query.hashes.demanded(requirement.name(), exact_version(requirement))
+            && hashes.is_empty()
+            && (requirement.url().is_some() || exact_version(requirement).is_some())
+        {
+            *hashes = demanded;
+        }
+    }
     query.overrides.clone_from(&first_phase.overrides);
     query.excluded =
         first_phase.excluded.iter().filter(|name| Some(*name) != build.name.as_ref()).cloned().collect();
-    query.no_dependencies = build.dependencies_known;
+    // Where hashes are required, the files list every package.
+    query.no_dependencies = build.dependencies_known || query.hashes.are_required;
     query
 }
 
@@ -175,6 +216,7 @@ pub fn plan(choice: &Choice, project: &Project, target: &Target) -> Plan {
         requirements: Vec::new(),
         constraints: Vec::new(),
         overrides: phases.overrides,
+        hashes: project.hashes_for(&markers),
         as_of: None,
         deferred: phases.deferred,
         persistent_constraints: Vec::new(),
@@ -188,13 +230,20 @@ pub fn plan(choice: &Choice, project: &Project, target: &Target) -> Plan {
     };
 
     for pin in &choice.family {
-        if pin.wanted {
-            plan.requirements.push(pin.requirement().into());
+        let is_own = pin.source == Source::Project;
+        let own_line = project.own_line(&pin.name, &markers).map(|need| &need.value);
+        if !is_own {
+            // A file that has given way takes its hash along.
+            plan.hashes.entries.retain(|entry| Some(&entry.requirement) != own_line);
+            plan.requirements.extend(pin.wanted.then(|| pin.requirement().into()));
+        } else if plan.deferred.iter().all(|build| build.name.as_ref() != Some(&pin.name)) {
+            plan.requirements.extend(own_line.map(|need| project.line_for(need)));
         }
         if pin.version.is_some() {
             plan.persistent_constraints.push(pin.requirement());
         }
-        if pin.wanted && pin.source != Source::Installed {
+        // The installer tells by itself whether a package has come from a URL.
+        if pin.wanted && !is_own && pin.source != Source::Installed {
             plan.reinstall.insert(pin.name.clone());
         }
         plan.links.extend(pin.location.clone().filter(|_| pin.source == Source::TorchIndex));
@@ -220,9 +269,11 @@ pub fn plan(choice: &Choice, project: &Project, target: &Target) -> Plan {
     if choice.triton.is_some() && project.wants("triton", &markers).is_some() {
         plan.requirements.push(Requirement::own("triton").into());
     }
-    plan.additions.extend(
-        ["numpy", "setuptools", "pip"].into_iter().filter(|name| project.wants(name, &markers).is_none()),
-    );
+    if !project.requires_hashes {
+        let unlisted =
+            ["numpy", "setuptools", "pip"].into_iter().filter(|name| project.wants(name, &markers).is_none());
+        plan.additions.extend(unlisted);
+    }
     plan
 }
 

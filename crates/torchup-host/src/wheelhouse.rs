@@ -30,17 +30,19 @@ pub fn local_path(location: &str) -> Option<PathBuf> {
     }
 }
 
+/// A wheel on this machine, which is known as `location`.
+pub fn open(path: &Path, location: &str) -> Option<Wheel> {
+    let mut wheel = Wheel::parse(places::file_name(path), location)?;
+    // With no label, only the wheel's content says whether it has CUDA.
+    if wheel.name == "torch" && wheel.variant.is_none() {
+        wheel.variant =
+            read_member(path, "torch/version.py").and_then(|source| variant_in_version_py("torch", &source));
+    }
+    Some(wheel)
+}
+
 fn in_folder(folder: &Path) -> Vec<Wheel> {
-    let wheel = |path: PathBuf| {
-        let mut wheel = Wheel::parse(places::file_name(&path), path.to_string_lossy())?;
-        // With no label, only the wheel's content says whether it has CUDA.
-        if wheel.name == "torch" && wheel.variant.is_none() {
-            wheel.variant = read_member(&path, "torch/version.py")
-                .and_then(|source| variant_in_version_py("torch", &source));
-        }
-        Some(wheel)
-    };
-    places::entries(folder).into_iter().filter_map(wheel).collect()
+    places::entries(folder).into_iter().filter_map(|path| open(&path, &path.to_string_lossy())).collect()
 }
 
 /// Every wheel in a folder or on a page of links. Offline, a remote page has none.

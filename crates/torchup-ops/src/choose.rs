@@ -31,7 +31,7 @@ use torchup_host::conda::{Solve, meta};
 use torchup_host::env::packages;
 use torchup_host::python::discover::{self, Facts};
 use torchup_host::uv::resolver::Versions;
-use torchup_host::{places, slurm};
+use torchup_host::{places, slurm, wheelhouse};
 
 use crate::options::TorchFrom;
 use crate::placement::has_conda_torch;
@@ -152,12 +152,23 @@ fn keepable_family(request: &SetupRequest, state: &EnvState) -> InstalledFamily 
     if request.options.conda.torch_from == Some(TorchFrom::Wheels) && has_conda_torch(&state.env.root) {
         return InstalledFamily::new();
     }
+    let python = state.env.python.filter(|_| !request.options.build.names_torch());
+    let hashes =
+        python.map(|python| request.project.hashes_for(&Markers::new(request.target.platform, python)));
     let mut family = packages::family(&state.env);
     family.retain(|name, _| {
         let is_traced = state.package(name).is_some_and(|package| package.source != LockedSource::Unknown);
-        state.fault_of(name).is_none() || is_traced
+        let is_ruled_out = state
+            .package(name)
+            .zip(hashes.as_ref())
+            .is_some_and(|(package, hashes)| hashes.rule_out(package));
+        (state.fault_of(name).is_none() || is_traced) && !is_ruled_out
     });
     family
+}
+
+fn own_wheels(project: &Project) -> Vec<Wheel> {
+    project.own_torch_urls().filter_map(|url| wheelhouse::open(&wheelhouse::local_path(url)?, url)).collect()
 }
 
 /// The release that a pin asks for, when the catalog has none that meets it.
@@ -312,6 +323,8 @@ impl Chooser<'_> {
         let mut plan = plan::plan(&choice, project, &request.target);
         if let Some(pylock) = &request.pylock {
             pylock.tighten(&mut plan, &request.target);
+        } else if build.names_torch() || choice.source == select::Source::Conda {
+            plan.notes.extend(plan.hashes.lift(&choice));
         }
         plan.upgrade = build.upgrade;
         match named {
@@ -362,7 +375,7 @@ pub(crate) fn decide(
         python_is_forced: build.python.is_some(),
         sources: match &request.pylock {
             Some(pylock) => pylock.sources(),
-            None => request.sources.of_torch()?,
+            None => select::Sources { own_wheels: own_wheels(&project), ..request.sources.of_torch()? },
         },
         installed: existing.map(|state| keepable_family(request, state)).unwrap_or_default(),
         upgrade: build.upgrade,

@@ -11,7 +11,7 @@ use torchup_core::plan::Plan;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::requirement::Markers;
 use torchup_core::resolve::{self, ResolveError, Terms};
-use torchup_core::select::Choice;
+use torchup_core::select::{Choice, Source};
 use torchup_core::version::Variant;
 use torchup_host::env::{self, packages, state};
 use torchup_host::places;
@@ -32,6 +32,8 @@ pub struct Installer<'a, 'c> {
 fn check_build(env: &Env, choice: &Choice) -> Result<()> {
     let kind = |variant: &Variant| (std::mem::discriminant(variant), variant.cuda().map(|cuda| cuda.major));
     match packages::torch_variant(env) {
+        // The proof judges a project's own build.
+        _ if choice.source == Source::Project => Ok(()),
         Some(found)
             if kind(&found) != kind(&choice.variant) && (choice.confirmed || found == Variant::Cpu) =>
         {

@@ -47,6 +47,11 @@ pub struct BuildOptions {
 }
 
 impl BuildOptions {
+    /// Whether `--torch` or `--torch-backend` overrules the project's files.
+    pub fn names_torch(&self) -> bool {
+        self.torch.is_some() || self.backend.is_some()
+    }
+
     /// `--python`, where it names a program and no version.
     pub fn python_program(&self) -> Option<&str> {
         self.python.as_deref().filter(|text| text.parse::<PythonVersion>().is_err())

@@ -7,6 +7,7 @@ use serde::Serialize;
 use torchup_core::cluster::SrunOptions;
 use torchup_core::env::{Env, EnvState, Owner};
 use torchup_core::lock::Lock;
+use torchup_core::plan::TorchAbi;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::proof::{Proof, Status};
 use torchup_core::readiness::{Cards, Inputs, Readiness};
@@ -279,18 +280,20 @@ impl Setup<'_> {
             let (state, builds) = installer.install(&lock, &chosen.choice, state)?;
             Ok((lock, state, builds))
         });
-        let (lock, mut state, builds) = match outcome {
+        let (mut lock, mut state, builds) = match outcome {
             Ok(done) => done,
             Err(error) => {
                 return change.roll_back().map(|()| Try::Failed(Some(Box::new(chosen.choice)), error));
             }
         };
 
+        let choice = chosen.choice.as_installed(&packages::family(&state.env), &request.target);
+        lock.torch = Some(TorchAbi::new(&choice, &request.target));
+
         let (mut imports, has_card) = (Imports::default(), self.target == VerifyTarget::Cards);
         imports.add(context, &state.env, imports::direct(request, &lock), has_card)?;
         if let Some((failed, why)) = imports.reason_to_retry()
-            && let Some(retry) =
-                retries.after_imports(attempt, failed, &why, || self.own_dates(&chosen.choice))
+            && let Some(retry) = retries.after_imports(attempt, failed, &why, || self.own_dates(&choice))
         {
             change.roll_back()?;
             prove::withdraw(context, env_lock.root());
@@ -306,7 +309,7 @@ impl Setup<'_> {
             .or_else(|| problem_of_damage(&state))
             .or_else(|| imports.problem());
         let report = Report { decision: Some(decision), imports: Some(imports), ..Report::default() };
-        self.prove(change, &state.env, &chosen.choice, built, shortfall, report)
+        self.prove(change, &state.env, &choice, built, shortfall, report)
             .map(|ended| Try::Ended(Box::new(ended)))
     }
 

@@ -366,6 +366,7 @@ impl PyLock {
     pub fn tighten(&self, plan: &mut Plan, target: &Target) {
         plan.additions.retain(|name| self.stamp.from_python.iter().any(|own| own == name));
         plan.no_dependencies = true;
+        plan.hashes = crate::hashes::Hashes::default();
         plan.notes.push(msg!("lock-held", count = self.packages.len()));
         let lines =
             self.plain_wheels().filter_map(|entry| entry.package().line().parse::<Requirement>().ok());
@@ -414,7 +415,13 @@ impl PyLock {
             installed: crate::env::InstalledFamily::new(),
             upgrade: false,
         });
-        if selection.choice.is_none() {
+        // Only the proof can judge a project's own torch.
+        let is_own = |entry: &Entry| {
+            entry.wheels.is_empty()
+                && !entry.archive.as_ref().is_some_and(|file| project::is_stock_wheel(file.location()))
+        };
+        let has_own_torch = self.packages.iter().any(|entry| entry.name == "torch" && is_own(entry));
+        if selection.choice.is_none() && !has_own_torch {
             let reason = selection.rejected.first().map_or(&Reason::NotListed, |lost| &lost.reason);
             return Err(refusal(reason));
         }

@@ -6,12 +6,14 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::reader::{Kind, Parts, Reader, Text, joined};
-use super::{Located, Origin, Place, Tree};
+use super::{Located, Origin, Place, Tree, is_stock_wheel};
 use crate::catalog::FAMILY;
 use crate::problem::Result;
+use crate::python::PythonVersion;
 use crate::requirement::{Requirement, is_in_name, normalize};
 use crate::version::Version;
-use crate::{msg, text};
+use crate::wheel::Wheel;
+use crate::{hashes, msg, text};
 
 const MOST_TREES: usize = 500;
 const ARCHIVES: [&str; 7] = [".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar"];
@@ -171,7 +173,53 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// The hash in its URL, if it has one, is demanded like any other.
     pub(super) fn add_reference(
+        &mut self,
+        reference: Reference,
+        base: &Path,
+        place: (&Text, usize),
+    ) -> Result<()> {
+        let (counts, hash) = (self.project.counts(), hashes::in_url(reference.location));
+        self.add_location(reference, base, place)?;
+        if let Some(hash) = hash {
+            self.add_hash(counts, hash);
+        }
+        Ok(())
+    }
+
+    /// Gives a hash to what has been added since the project had these `counts`.
+    pub(super) fn add_hash(&mut self, [requirements, constraints, trees, _]: [usize; 4], hash: String) {
+        let project = &mut self.project;
+        let need = project.requirements.get(requirements).or(project.constraints.get(constraints));
+        let hashes = match (project.trees.get_mut(trees), need) {
+            (Some(tree), _) => &mut tree.value.hashes,
+            (None, Some(need)) => project.hashes.entry(need.value.to_string()).or_default(),
+            (None, None) => return,
+        };
+        if !hashes.contains(&hash) {
+            hashes.push(hash);
+        }
+    }
+
+    /// Which of PyTorch's builds suits the machine is for us to choose, so such a wheel stands for its version.
+    /// With a hash, it is for its own Python alone.
+    fn add_stock_wheel(
+        &mut self,
+        wheel: &Wheel,
+        marker: Option<&str>,
+        text: &Text,
+        line: usize,
+    ) -> Result<()> {
+        let pythons: Vec<_> =
+            PythonVersion::all().into_iter().filter(|&python| wheel.fits_python(python)).collect();
+        if let ([python], None, Some(_)) = (&pythons[..], marker, hashes::in_url(&wheel.location)) {
+            self.add_python(&format!("==3.{}.*", python.minor), text, line)?;
+        }
+        self.add_requirement(&with_marker(&format!("{}=={}", wheel.name, wheel.version), marker), text, line)
+    }
+
+    fn add_location(
         &mut self,
         Reference { name, location, marker, editable }: Reference,
         base: &Path,
@@ -187,9 +235,13 @@ impl Reader<'_> {
             reader.add_requirement(&with_marker(&written, marker), text, line)
         };
 
-        // Which build of torch is for us to choose, so its wheel only stands for a version.
-        if let Some((name, version)) = wheel.as_ref().filter(|(name, _)| FAMILY.contains(&name.as_str())) {
-            return add(self, format!("{name}=={version}"));
+        if let Some(wheel) = Wheel::at_url(location).filter(|wheel| FAMILY.contains(&wheel.name.as_str())) {
+            if is_stock_wheel(location) {
+                return self.add_stock_wheel(&wheel, marker, text, line);
+            }
+            if let Some(value) = wheel.variant {
+                self.project.cuda_hint.get_or_insert(Located { value, origin: text.origin(line) });
+            }
         }
         if is_url(location) && !location.starts_with("file:") {
             let url = match location.strip_prefix("git+git@") {
@@ -207,9 +259,22 @@ impl Reader<'_> {
             };
         }
 
-        let path = path_of_url(location, base).unwrap_or_else(|| joined(base, location));
+        let is_hashed = hashes::in_url(location).is_some();
+        let written = location.rsplit_once('#').filter(|_| is_hashed).map_or(location, |(path, _)| path);
+        let path = path_of_url(location, base).unwrap_or_else(|| joined(base, written));
         let bare_name = name.as_deref().map(|name| normalize(split_extras(name).0));
+        let fork = match &bare_name {
+            _ if self.files.kind(&path) != Some(Kind::Folder) => None,
+            Some(name) => FAMILY.contains(&name.as_str()).then(|| name.clone()),
+            None => self.family_name_in(&path),
+        };
         match (self.files.kind(&path), name) {
+            // Everything else waits for torch, so it cannot be built later as other folders are.
+            _ if fork.as_deref() == Some(FAMILY[0])
+                && let Ok(url) = url::Url::from_file_path(&path) =>
+            {
+                add(self, format!("{} @ {url}", FAMILY[0]))
+            }
             (Some(Kind::File), Some(name)) if let Ok(url) = url::Url::from_file_path(&path) => {
                 self.add_requirement(&with_marker(&format!("{name} @ {url}"), marker), text, line)
             }
@@ -227,7 +292,12 @@ impl Reader<'_> {
                     .map(|name| split_extras(name).1)
                     .filter(|own| !own.is_empty())
                     .unwrap_or(extras);
-                self.add_tree(Place::Path(path), extras, marker, editable, (text, line))
+                let place = Place::Path(path);
+                self.add_tree(place.clone(), extras, marker, editable, (text, line))?;
+                if let Some(tree) = self.project.trees.iter_mut().find(|tree| tree.value.place == place) {
+                    tree.value.name = tree.value.name.take().or(fork);
+                }
+                Ok(())
             }
         }
     }

@@ -1,14 +1,16 @@
-//! Lock files: uv.lock, poetry.lock and pylock.toml.
+//! Lock files: uv.lock, poetry.lock, Pipfile.lock and pylock.toml.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
+use serde::Deserialize;
 
 use super::Located;
 use super::line::{Reference, with_marker};
 use super::reader::{Parts, Reader, Text};
 use super::toml_file::{self, Node, git_url};
+use crate::hashes::{self, Hashed};
 use crate::problem::Result;
 use crate::requirement::{Requirement, normalize};
 use crate::select::admits;
@@ -35,52 +37,151 @@ fn check_version(version: Node, known: &str) -> Result<()> {
     }
 }
 
+/// One release in a lock file.
+struct Release {
+    version: Version,
+    hashes: Vec<String>,
+    /// Where it applies, for a lock that has several versions of the package.
+    markers: Vec<String>,
+    /// The name of its file, if it is from a URL or a path and not from an index.
+    file_name: Option<String>,
+    line: usize,
+}
+
+type Releases = BTreeMap<String, Vec<Release>>;
+
+#[derive(Deserialize)]
+struct PipenvEntry {
+    version: Option<String>,
+    #[serde(default)]
+    hashes: Vec<String>,
+}
+
+/// Older poetry kept the hashes in one table at the end.
+fn hashes_of(package: Node, name: &str, old_files: &HashMap<String, Node>) -> Vec<String> {
+    let lists = ["wheels", "sdist", "files"].map(|key| package.get(key));
+    let files = lists.into_iter().chain(old_files.get(name).copied()).flat_map(Node::items);
+    files.filter_map(|file| hashes::parse(file.get("hash").as_str()?)).collect()
+}
+
 impl Reader<'_> {
-    /// Holds packages to the versions that uv or poetry locked, without asking for any.
-    pub(super) fn read_locked_versions(&mut self, text: &Text) -> Result<()> {
-        let document = toml_file::parse(text)?;
-        let mut locked: BTreeMap<String, Vec<(Version, Node)>> = BTreeMap::new();
-        for package in Node::root(text, &document).get("package").items() {
-            let (source, version) = (package.get("source"), package.get("version"));
-            let is_from_index = !source.exists()
-                || source.get("registry").exists()
-                || source.get("type").as_str() == Some("legacy");
-            if is_from_index && version.exists() {
-                let number: Version =
-                    version.string()?.parse().map_err(|reason| version.malformed(reason))?;
-                locked.entry(normalize(package.get("name").string()?)).or_default().push((number, package));
-            }
-        }
+    /// Holds packages to a lock's versions and hashes, without asking for any.
+    fn hold(&mut self, locked: Releases, text: &Text) {
         let mut asked: HashMap<String, Vec<Requirement>> = HashMap::new();
         for need in &self.project.requirements {
             asked.entry(need.value.name().to_owned()).or_default().push(need.value.clone());
         }
-        for (name, entries) in locked {
+        for (name, releases) in locked {
+            let needs = asked.get(&name).map_or(&[][..], Vec::as_slice);
             let versions: BTreeSet<Version> =
-                entries.iter().map(|(version, _)| without_label(version)).collect();
-            for (version, package) in &entries {
+                releases.iter().map(|release| without_label(&release.version)).collect();
+            let has_several = releases.len() > 1;
+            for Release { version, hashes, markers, file_name, line } in releases {
+                let origin = text.origin(line);
                 if let Some(value) =
-                    Variant::of(version).filter(|variant| name == "torch" && variant.cuda().is_some())
+                    Variant::of(&version).filter(|variant| name == "torch" && variant.cuda().is_some())
                 {
-                    self.project
-                        .cuda_hint
-                        .get_or_insert(Located { value, origin: text.origin(package.line()) });
+                    self.project.cuda_hint.get_or_insert(Located { value, origin: origin.clone() });
                 }
                 // A lock that is out of date gives way to the file that people edit.
-                let allows =
-                    |needs: &Vec<Requirement>| needs.iter().any(|need| admits(need.specifiers(), version));
-                let forks =
-                    [package.get("resolution-markers"), package.get("markers")].map(Node::strings).concat();
-                let marker = text::join(forks.iter().map(|fork| format!("({fork})")), " or ");
-                let marker = Some(marker.as_str()).filter(|_| versions.len() > 1);
-                let pin = with_marker(&format!("{name}=={}", without_label(version)), marker);
-                if let Some(value) = pin.parse().ok().filter(|_| asked.get(&name).is_none_or(allows)) {
-                    self.project
-                        .constraints
-                        .push(Located { value, origin: text.origin(package.get("version").line()) });
+                let is_current = |need: &Requirement| match (need.url(), &file_name) {
+                    (Some(url), Some(file_name)) => url.expose().contains(file_name.as_str()),
+                    (Some(_), None) => false,
+                    (None, _) => admits(need.specifiers(), &version),
+                };
+                if !needs.is_empty() && !needs.iter().any(is_current) {
+                    continue;
+                }
+                let marker = text::join(markers.iter().map(|fork| format!("({fork})")), " or ");
+                let pin = |version: &Version, is_forked: bool| {
+                    let marker = (is_forked && !marker.is_empty()).then_some(marker.as_str());
+                    with_marker(&format!("{name}=={version}"), marker).parse::<Requirement>().ok()
+                };
+                // With no marker, nothing says which of several versions holds.
+                let is_settled = versions.len() == 1 || !marker.is_empty();
+                if let Some(value) = pin(&without_label(&version), versions.len() > 1)
+                    && file_name.is_none()
+                    && is_settled
+                {
+                    self.project.constraints.push(Located { value, origin: origin.clone() });
+                }
+                if let Some(requirement) = pin(&version, has_several) {
+                    self.project.locked_hashes.push(Hashed {
+                        requirement,
+                        hashes,
+                        origin,
+                        is_from_lock: true,
+                    });
                 }
             }
         }
+    }
+
+    /// uv.lock or poetry.lock.
+    pub(super) fn read_locked_versions(&mut self, text: &Text) -> Result<()> {
+        let document = toml_file::parse(text)?;
+        let (root, mut locked) = (Node::root(text, &document), Releases::new());
+        let old_files = root.get("metadata.files").entries();
+        let old_files = old_files.into_iter().map(|(name, files)| (normalize(name), files)).collect();
+        for package in root.get("package").items() {
+            let (source, version) = (package.get("source"), package.get("version"));
+            let is_from_index = !source.exists()
+                || source.get("registry").exists()
+                || source.get("type").as_str() == Some("legacy");
+            let location = source.get("url").as_str().or(source.get("path").as_str());
+            let file_name =
+                location.and_then(|location| location.split(['?', '#']).next()?.rsplit('/').next());
+            let is_file =
+                file_name.is_some() && !matches!(source.get("type").as_str(), Some("git" | "directory"));
+            if !version.exists() || !is_from_index && !is_file {
+                continue;
+            }
+            let name = normalize(package.get("name").string()?);
+            let forks =
+                [package.get("resolution-markers"), package.get("markers")].map(Node::strings).concat();
+            let release = Release {
+                version: version.string()?.parse().map_err(|reason| version.malformed(reason))?,
+                hashes: hashes_of(package, &name, &old_files),
+                markers: forks.into_iter().map(str::to_owned).collect(),
+                file_name: if is_from_index { None } else { file_name.map(str::to_owned) },
+                line: version.line(),
+            };
+            locked.entry(name).or_default().push(release);
+        }
+        self.hold(locked, text);
+        Ok(())
+    }
+
+    pub(super) fn read_pipfile_lock(&mut self, text: &Text) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Sections {
+            #[serde(default)]
+            default: BTreeMap<String, PipenvEntry>,
+            #[serde(default)]
+            develop: BTreeMap<String, PipenvEntry>,
+        }
+        let Sections { default, develop: mut entries } =
+            serde_json::from_str(&text.content).map_err(|error| text.malformed(error.line(), error))?;
+        entries.extend(default);
+        let mut locked = Releases::new();
+        for (name, entry) in entries {
+            let Some(written) = entry.version.as_ref().and_then(|pin| pin.strip_prefix("==")) else {
+                continue;
+            };
+            let line = text.line_at(text.content.find(&format!("\"{name}\":")).unwrap_or(0));
+            let release = Release {
+                version: written
+                    .trim_start_matches('=')
+                    .parse()
+                    .map_err(|reason| text.malformed(line, reason))?,
+                hashes: entry.hashes.iter().filter_map(|hash| hashes::parse(hash)).collect(),
+                markers: Vec::new(),
+                file_name: None,
+                line,
+            };
+            locked.insert(normalize(&name), vec![release]);
+        }
+        self.hold(locked, text);
         Ok(())
     }
 
@@ -144,28 +245,24 @@ impl Reader<'_> {
             let elsewhere = [archive.get("url"), archive.get("path"), directory.get("path")];
             let location = (vcs.get("url").as_str().map(|repository| git_url(repository, vcs)))
                 .or(elsewhere.into_iter().find_map(Node::as_str).map(str::to_owned));
+            let counts = self.project.counts();
             if let Some(location) = location {
                 let (name, editable) = (Some(name.to_owned()), directory.get("editable").is_true());
                 let reference = Reference { name, location: &location, marker: marker.as_deref(), editable };
                 self.add_reference(reference, text.folder(), package.place())?;
-                continue;
+            } else {
+                let version =
+                    package.get("version").as_str().map(|version| format!("=={version}")).unwrap_or_default();
+                let line = with_marker(&format!("{name}{version}"), marker.as_deref());
+                self.add_requirement(&line, text, package.line())?;
             }
-            let version =
-                package.get("version").as_str().map(|version| format!("=={version}")).unwrap_or_default();
-            let before = self.project.requirements.len();
-            self.add_requirement(
-                &with_marker(&format!("{name}{version}"), marker.as_deref()),
-                text,
-                package.line(),
-            )?;
-            let files = package.get("wheels").items().into_iter().chain([package.get("sdist")]);
-            let digests = files.filter_map(|file| file.get("hashes.sha256").as_str());
-            let digests = digests.filter(|digest| digest.chars().all(|c| c.is_ascii_hexdigit()));
-            if let Some(need) = self.project.requirements.get(before) {
-                self.project.hashes.insert(
-                    need.value.to_string(),
-                    digests.map(|digest| format!("sha256:{digest}")).collect(),
-                );
+            let files = package.get("wheels").items().into_iter().chain([package.get("sdist"), archive]);
+            for (algorithm, digest) in files.flat_map(|file| file.get("hashes").entries()) {
+                if let Some(hash) =
+                    digest.as_str().and_then(|digest| hashes::parse(&format!("{algorithm}:{digest}")))
+                {
+                    self.add_hash(counts, hash);
+                }
             }
         }
         let python = root.get("requires-python");

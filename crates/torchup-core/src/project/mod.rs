@@ -8,6 +8,7 @@ mod lock;
 mod misplaced;
 pub mod modules;
 pub mod neighbours;
+mod own;
 mod package;
 pub mod phases;
 mod poetry;
@@ -25,11 +26,13 @@ use std::fmt;
 use std::path::PathBuf;
 
 pub use find::{USUAL_NAMES, add_constraints, read};
+pub use own::{OwnBuild, is_stock_wheel};
 pub use reader::{Files, Kind, Options};
 pub use uv_settings::read_uv_toml;
 
 use crate::catalog::FAMILY;
 use crate::credentials::restored;
+use crate::hashes::Hashed;
 use crate::message::Message;
 use crate::problem::Problem;
 use crate::requirement::{Markers, Requirement};
@@ -114,6 +117,10 @@ pub enum Place {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Tree {
     pub place: Place,
+    /// Known for a fork of one of torch's companions.
+    pub name: Option<String>,
+    /// Of an archive, as `sha256:...`.
+    pub hashes: Vec<String>,
     /// Holds its extras and its marker.
     pub condition: Requirement,
     pub editable: bool,
@@ -130,7 +137,19 @@ pub struct Tree {
 impl Tree {
     fn new(place: Place, condition: Requirement) -> Self {
         let (editable, dependencies_known, needs_torch, needs_nvcc, is_absent, optional) = Default::default();
-        Self { place, condition, editable, dependencies_known, needs_torch, needs_nvcc, is_absent, optional }
+        let (name, hashes) = Default::default();
+        Self {
+            place,
+            name,
+            hashes,
+            condition,
+            editable,
+            dependencies_known,
+            needs_torch,
+            needs_nvcc,
+            is_absent,
+            optional,
+        }
     }
 }
 
@@ -145,6 +164,10 @@ pub struct Project {
     pub overrides: Vec<Located<Requirement>>,
     /// As `sha256:...`, by the text of the requirement that they vouch for.
     pub hashes: BTreeMap<String, Vec<String>>,
+    /// Those of a lock file, for each release that it holds.
+    pub locked_hashes: Vec<Hashed>,
+    /// `--require-hashes`.
+    pub requires_hashes: bool,
     pub trees: Vec<Located<Tree>>,
     /// Packages that the files say must be built with torch installed.
     pub built_against_torch: BTreeSet<String>,

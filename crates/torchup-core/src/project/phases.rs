@@ -5,12 +5,14 @@ use std::path::PathBuf;
 
 use super::neighbours::{is_compiled_against_torch, is_cuda_library};
 use super::{Located, Place, Project, Tree, exact_version};
-use crate::catalog::FAMILY;
+use crate::catalog::{COMPANIONS, FAMILY};
+use crate::hashes::{Hashed, Hashes};
 use crate::machine::{Os, Platform};
 use crate::message::Message;
-use crate::requirement::{Markers, Requirement};
+use crate::requirement::{Markers, Requirement, leading_name};
 use crate::resolve::RequirementLine;
 use crate::version::without_label;
+use crate::wheel::Wheel;
 use crate::{msg, text};
 
 /// A package that is installed once torch is there.
@@ -68,10 +70,11 @@ impl DeferredBuild {
             }
             Place::Url(url) => (url.to_string(), None),
         };
+        let hashes = tree.hashes.iter().map(|hash| format!(" --hash={hash}"));
         Self {
             shown,
-            line: RequirementLine::Tree(tree.line(!tree.dependencies_known)),
-            name: None,
+            line: RequirementLine::Tree(tree.line(!tree.dependencies_known) + &text::join(hashes, "")),
+            name: tree.name.clone(),
             path,
             installed_as: None,
             dependencies_known: tree.dependencies_known,
@@ -150,6 +153,18 @@ impl Project {
             };
             phases.deferred.push(DeferredBuild::named(need.name(), self.line_for(&need), needs));
         }
+        // A companion's build imports torch.
+        for need in
+            COMPANIONS.into_iter().filter_map(|name| self.own_line(name, markers)).map(|need| &need.value)
+        {
+            if need.url().is_some_and(|url| Wheel::at_url(url.expose()).is_none()) {
+                phases.deferred.push(DeferredBuild::named(
+                    need.name(),
+                    self.line_for(need),
+                    BuildNeeds::Torch,
+                ));
+            }
+        }
         let unnamed = &self.found_to_need_torch - &phases.deferred_names();
         for need in unnamed.iter().filter_map(|name| name.parse::<Requirement>().ok()) {
             phases.deferred.push(DeferredBuild::named(need.name(), need.clone().into(), BuildNeeds::Torch));
@@ -163,6 +178,25 @@ impl Project {
     pub fn line_for(&self, need: &Requirement) -> RequirementLine {
         let hashes = self.hashes.get(&need.to_string()).cloned().unwrap_or_default();
         RequirementLine::Package { requirement: need.clone(), hashes }
+    }
+
+    /// All that the files demand on the machine that these markers describe.
+    pub fn hashes_for(&self, markers: &Markers) -> Hashes {
+        let of_line = |Located { value, origin }: &Located<Requirement>| {
+            let hashes = self.hashes.get(&value.to_string())?.clone();
+            Some(Hashed { requirement: value.clone(), hashes, origin: origin.clone(), is_from_lock: false })
+        };
+        let of_lines = self.requirements.iter().chain(&self.constraints).filter_map(of_line);
+        let mut entries: Vec<Hashed> = of_lines.chain(self.locked_hashes.iter().cloned()).collect();
+        entries.retain(|entry| entry.requirement.applies(markers));
+        Hashes { entries, are_required: self.requires_hashes, is_torch_lifted: false }
+    }
+
+    /// Whether any hash is for a member of the torch family.
+    pub fn hashes_torch(&self) -> bool {
+        let mut locked = self.locked_hashes.iter().filter(|entry| !entry.hashes.is_empty());
+        locked.any(|entry| FAMILY.contains(&entry.requirement.name()))
+            || self.hashes.keys().any(|line| FAMILY.contains(&leading_name(line).as_str()))
     }
 
     /// Whether it asks for nothing that could hold torch or Python back.
@@ -179,6 +213,10 @@ impl Project {
         let overrides = self.overrides.iter().map(|need| need.value.to_string());
         let trees =
             self.trees.iter().map(|tree| format!("{} {}", tree.value.line(true), tree.value.condition));
-        text::join(overrides.chain(trees).chain(self.hashes.values().flatten().cloned()), "\n")
+        let of_trees = self.trees.iter().flat_map(|tree| &tree.value.hashes);
+        let of_lock = self.locked_hashes.iter().flat_map(|entry| &entry.hashes);
+        let hashes = self.hashes.values().flatten().chain(of_trees).chain(of_lock).cloned();
+        let rule = self.requires_hashes.then(|| "--require-hashes".to_owned());
+        text::join(overrides.chain(trees).chain(hashes).chain(rule), "\n")
     }
 }

@@ -160,6 +160,10 @@ impl Reader<'_> {
             }
         }
         self.read_pipfile_sources(root)?;
+        let lock = text.path.with_file_name("Pipfile.lock");
+        if self.is_file(&lock) && !self.options.upgrade {
+            self.with_file(&lock, "", Self::read_pipfile_lock)?;
+        }
         let python = root.get("requires.python_version");
         python
             .as_str()

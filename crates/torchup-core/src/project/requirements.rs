@@ -180,8 +180,8 @@ impl Reader<'_> {
         let (item, rest) = written.split_at(split);
         let options = options(rest)
             .map_err(|option| text.malformed(line, msg!("requirements-option-unknown", option = option)))?;
-        let trees_before = self.project.trees.len();
-        let before = self.project.requirements.len();
+        let counts = self.project.counts();
+        let [before, _, trees_before, _] = counts;
         match item.trim() {
             "" => {}
             item if as_constraint => self.add_constraint(item, text, line)?,
@@ -208,9 +208,7 @@ impl Reader<'_> {
                             msg!("value-not-like", value = value, example = "sha256:4721f3..."),
                         ));
                     }
-                    if let Some(need) = self.project.requirements.get(before) {
-                        self.project.hashes.entry(need.value.to_string()).or_default().push(value);
-                    }
+                    self.add_hash(counts, value.to_ascii_lowercase());
                 }
                 "--config-settings" | "--global-option" | "--install-option" => {
                     let package =
@@ -224,6 +222,7 @@ impl Reader<'_> {
                         line,
                     )?;
                 }
+                "--require-hashes" => self.project.requires_hashes = true,
                 _ => self.take_option(option, &value, as_constraint, text, line)?,
             }
         }
@@ -350,7 +349,7 @@ impl Reader<'_> {
             "--all-releases" => rules.set_prereleases(true, value),
             "--only-final" => rules.set_prereleases(false, value),
             "--trusted-host" => rules.trusted_hosts.push(value.to_owned()),
-            // uv checks every hash that is given. The rest say how pip works, and not what it installs.
+            // The rest say how pip works, and not what it installs.
             _ => {}
         }
         Ok(())

@@ -135,7 +135,14 @@ fn every_line_that_pip_takes_is_read() {
         ("pkg_resources==0.0.0", ""),
         ("six @ file:///tmp/build/80754af9/six_1644875935023/work", "six"),
         ("mkl-fft @ file:///croot/mkl_fft/work", ""),
-        ("https://h.test/torch-2.0.1%2Bcu118-cp310-cp310-linux_x86_64.whl", "torch==2.0.1+cu118"),
+        (
+            "https://h.test/pytorch-wheels/torch-2.0.1%2Bcu118-cp310-cp310-linux_x86_64.whl",
+            "torch==2.0.1+cu118",
+        ),
+        (
+            "https://h.test/torch-2.0.1-py3-none-any.whl",
+            "torch @ https://h.test/torch-2.0.1-py3-none-any.whl",
+        ),
         ("https://h.test/a_b-1-py3-none-any.whl", "a-b @ https://h.test/a_b-1-py3-none-any.whl"),
         ("a@git+https://${TOKEN}@h.test/a.git", "a @ git+https://secret@h.test/a.git"),
         ("-e git+git@h.test:x/a.git@main#egg=a", "a @ git+ssh://git@h.test/x/a.git@main#egg=a"),
@@ -144,6 +151,49 @@ fn every_line_that_pip_takes_is_read() {
     ] {
         let read = project(&[("requirements.txt", &format!("{line}\nlast"))]);
         assert_eq!(shown(&read.requirements[..read.requirements.len() - 1]), expected, "{line}");
+    }
+}
+
+#[test]
+fn hashes_are_read_wherever_they_are_given() {
+    let (pyproject, pipfile) =
+        (("pyproject.toml", "[project]\ndependencies = ['a']"), ("Pipfile", "[packages]\na = '*'"));
+    let entry = "[[package]]\nname = 'A'\nversion = '1'\n";
+    let locks = [
+        ("uv.lock", format!("{entry}wheels = [{{ url = 'x', hash = 'sha256:0A' }}]")),
+        ("poetry.lock", format!("{entry}files = [{{ file = 'x', hash = 'sha256:0a' }}]")),
+        ("poetry.lock", format!("{entry}[metadata.files]\nA = [{{ file = 'x', hash = 'sha256:0a' }}]")),
+    ];
+    let mut cases = vec![
+        vec![("requirements.txt", "a\n-c c.txt"), ("c.txt", "a==1 --hash=sha256:0a")],
+        vec![("requirements.txt", "a @ https://h.test/a-1-py3-none-any.whl#sha256=0a")],
+        vec![("requirements.txt", "./a-1-py3-none-any.whl#sha256=0a"), ("a-1-py3-none-any.whl", "")],
+        vec![(
+            "pylock.toml",
+            "[[packages]]\nname = 'a'\narchive = { url = 'https://h.test/a.zip', hashes = { sha256 = '0a' } }",
+        )],
+        vec![pipfile, ("Pipfile.lock", r#"{"default": {"a": {"version": "==1", "hashes": ["sha256:0a"]}}}"#)],
+    ];
+    cases.extend(locks.iter().map(|(name, lock)| vec![pyproject, (name, lock)]));
+    let markers = Markers::new(crate::machine::Platform::LinuxX86_64, crate::python::PythonVersion::new(12));
+    for files in cases {
+        let demanded = project(&files).hashes_for(&markers).demanded("a", "1".parse().ok().as_ref());
+        assert_eq!(demanded, Some(vec!["sha256:0a".to_owned()]), "{files:?}");
+    }
+    let broken = read_with(&[pipfile, ("Pipfile.lock", "{\n\"default\": [")], &Options::default());
+    assert!(broken.unwrap_err().to_string().contains("Pipfile.lock:2"));
+}
+
+#[test]
+fn a_folder_is_known_for_a_fork_by_its_name() {
+    let markers = Markers::new(crate::machine::Platform::LinuxX86_64, crate::python::PythonVersion::new(12));
+    for (script, expected) in [
+        ("setup(name='torchvision')", "torchvision"),
+        ("package_name = os.getenv(\"TORCH_PACKAGE_NAME\", \"torch\")", "torch"),
+        ("setup(name='torchvision-extras', install_requires=['torch'])", ""),
+    ] {
+        let read = project(&[("requirements.txt", "-e ./fork"), ("fork/setup.py", script)]);
+        assert_eq!(text::list(read.own_builds(&markers).iter().map(|build| &build.name)), expected);
     }
 }
 

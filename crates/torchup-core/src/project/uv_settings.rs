@@ -112,6 +112,7 @@ impl Reader<'_> {
     fn read_uv_rules(&mut self, uv: Node) -> Result<()> {
         for table in [uv.get("pip"), uv] {
             self.read_uv_formats(table)?;
+            self.project.requires_hashes |= table.get("require-hashes").flag()?;
             self.read_extra_build_dependencies(table.get("extra-build-dependencies"));
             let rules = &mut self.project.rules;
             rules.no_index |= table.get("no-index").flag()?;

@@ -5,7 +5,9 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 
+use crate::hashes::Hashes;
 use crate::machine::Platform;
+use crate::project::exact_version;
 use crate::requirement::Requirement;
 use crate::source_url::SourceUrl;
 use crate::version::MajorMinor;
@@ -103,6 +105,8 @@ pub struct Query {
     pub requirements: Vec<RequirementLine>,
     pub constraints: Vec<Requirement>,
     pub overrides: Vec<Requirement>,
+    /// All that the project demands, also of packages that no line names.
+    pub hashes: Hashes,
     /// Left out, whoever asks for them.
     pub excluded: BTreeSet<String>,
     /// Installed or not, these must come from their source.
@@ -125,6 +129,20 @@ impl Query {
     /// The same, without what the requirements depend on.
     pub fn alone(self) -> Self {
         Self { no_dependencies: true, ..self }
+    }
+
+    /// Each pin with its hashes, so that a source archive is checked before it is built.
+    pub fn constraint_lines(&self) -> Vec<RequirementLine> {
+        let line = |limit: &Requirement| {
+            let demanded =
+                exact_version(limit).and_then(|version| self.hashes.demanded(limit.name(), Some(version)));
+            let is_listed = self.line_of(limit.name()).is_some_and(|line| !line.hashes().is_empty());
+            // A label has hashes of its own, and the pin may admit any.
+            let is_plain = !is_listed && !crate::catalog::FAMILY.contains(&limit.name());
+            let hashes = if is_plain { demanded.unwrap_or_default() } else { Vec::new() };
+            RequirementLine::Package { requirement: limit.clone(), hashes }
+        };
+        self.constraints.iter().map(line).collect()
     }
 
     pub fn line_of(&self, name: &str) -> Option<&RequirementLine> {

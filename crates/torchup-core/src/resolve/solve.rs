@@ -113,6 +113,8 @@ fn must_be_reinstalled(plan: &Plan, env: &EnvState) -> Vec<(String, Reason)> {
         } else if matches!(package.source, Source::Url(_)) && !is_named_by_url(&package.name) {
             // It may be the user's own fork, which an index's namesake must not replace.
             None
+        } else if plan.hashes.rule_out(package) {
+            Some(Reason::OtherSource)
         } else {
             env.fault_of(&package.name)
         }
@@ -207,6 +209,12 @@ pub fn solve(
         lock.reinstall.entry(name.clone()).and_modify(|known| *known = *reason);
     }
     lock.follow(plan);
+    let is_incoming = |package: &&Locked| {
+        env.is_none_or(|env| env.package(&package.name).is_none())
+            || lock.reinstall.contains_key(&package.name)
+    };
+    plan.hashes.check(lock.packages.iter().filter(is_incoming))?;
+    plan.check_hashes_of_builds()?;
     let is_left_out = |name: &&str| kept.iter().all(|one| one.line.name() != Some(name));
     Ok((lock, plan.additions.iter().copied().filter(is_left_out).collect()))
 }

@@ -95,6 +95,10 @@ fn remedies(request: &Request, anchor: Option<&Version>, allowed: &[&Rejection])
             python = choice.python
         ));
     }
+    let is_unhashed = |lost: &&&Rejection| matches!(lost.reason, Reason::NotHashed(_));
+    if let Some(lost) = allowed.iter().find(is_unhashed) {
+        hints.insert(0, msg!("remedy-unhashed", build = lost.name(), variant = lost.variant));
+    }
     if request.backend.is_some()
         && let Some(choice) = select(&Request { backend: None, ..request.clone() }).choice
     {

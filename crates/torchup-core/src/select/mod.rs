@@ -2,7 +2,9 @@
 
 mod candidate;
 mod conflict;
+mod hashed;
 mod judge;
+mod own;
 mod reason;
 #[cfg(test)]
 mod tests;
@@ -26,6 +28,7 @@ use crate::python::PythonVersion;
 use crate::target::{Card, Target};
 use crate::version::{Variant, Version, VersionSpecifiers, without_label};
 use crate::wheel::Wheel;
+use candidate::Candidate;
 use judge::Judge;
 
 /// Everything that a choice depends on.
@@ -54,6 +57,8 @@ pub struct Sources {
     pub torch_index: TorchIndex,
     /// The torch family's wheels in `--find-links`.
     pub wheels: Vec<Wheel>,
+    /// The project's own wheels on this machine, which have been opened.
+    pub own_wheels: Vec<Wheel>,
     /// Whether uv's `exclude-newer` excludes a version, for those that have been looked up. One with no label
     /// stands for all its builds.
     pub too_new: BTreeMap<(String, Version), bool>,
@@ -95,6 +100,8 @@ pub enum Source {
     Pypi,
     TorchIndex,
     Conda,
+    /// The project's own wheel or fork.
+    Project,
 }
 
 /// One member of the torch family, fixed.
@@ -180,11 +187,20 @@ pub(crate) enum Builder<'a> {
 }
 
 pub fn select(request: &Request) -> Selection {
-    select_built_by(request, Builder::Pytorch)
+    own::select(request).unwrap_or_else(|| select_stock(request, &|_| true))
+}
+
+fn select_stock(request: &Request, is_eligible: &dyn Fn(&Candidate) -> bool) -> Selection {
+    let mut candidates = hashed::with_labelled_twins(candidate::ranked(request, Builder::Pytorch), request);
+    candidates.retain(is_eligible);
+    first_that_fits(request, Builder::Pytorch, &candidates)
 }
 
 pub(crate) fn select_built_by(request: &Request, builder: Builder) -> Selection {
-    let candidates = candidate::ranked(request, builder);
+    first_that_fits(request, builder, &candidate::ranked(request, builder))
+}
+
+fn first_that_fits(request: &Request, builder: Builder, candidates: &[Candidate]) -> Selection {
     let mut looks = vec![Leniency::default()];
     if request.torch.is_some() {
         looks.push(Leniency { companion_pins: true, ..Leniency::default() });
@@ -197,8 +213,8 @@ pub(crate) fn select_built_by(request: &Request, builder: Builder) -> Selection 
         for &leniency in &looks {
             let judge = Judge::new(request, builder, pythons, leniency);
             rejected.clear();
-            for candidate in &candidates {
-                match judge.judge(candidate) {
+            for candidate in candidates {
+                match judge.judge(candidate).and_then(|choice| hashed::check(choice, request, builder)) {
                     Ok(mut choice) => {
                         annotate(&mut choice, request, &rejected, builder);
                         return Selection { choice: Some(choice), rejected: reason::tidy(rejected) };

@@ -32,6 +32,9 @@ pub enum Reason {
     TooNew,
     NoCompanion(String),
     CompanionPin(String),
+    NotHashed(String),
+    /// The project's own wheel.
+    OtherPlatform,
 }
 
 impl Reason {
@@ -59,6 +62,8 @@ impl Reason {
             Self::TooNew => msg!("reason-too-new"),
             Self::NoCompanion(name) => msg!("reason-no-companion", name = name),
             Self::CompanionPin(pin) => msg!("reason-companion-pin", pin = pin),
+            Self::NotHashed(pin) => msg!("reason-not-hashed", pin = pin),
+            Self::OtherPlatform => msg!("reason-other-platform"),
         }
     }
 }

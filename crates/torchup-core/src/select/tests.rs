@@ -46,8 +46,15 @@ fn request<'a>(target: &'a Target, project: &'a Project) -> Request<'a> {
 }
 
 fn choose(target: &Target, lines: &str, adjust: impl FnOnce(&mut Request)) -> Result<Choice, Problem> {
-    let project = project(lines);
-    let mut request = request(target, &project);
+    choose_for(target, &project(lines), adjust)
+}
+
+fn choose_for(
+    target: &Target,
+    project: &Project,
+    adjust: impl FnOnce(&mut Request),
+) -> Result<Choice, Problem> {
+    let mut request = request(target, project);
     adjust(&mut request);
     let selection = select(&request);
     selection.choice.ok_or_else(|| explain(&request, &selection.rejected))
@@ -67,6 +74,45 @@ fn wheels(names: &[&str]) -> Vec<Wheel> {
         .iter()
         .map(|name| Wheel::parse(&format!("{name}-cp311-cp311-linux_x86_64.whl"), *name).unwrap())
         .collect()
+}
+
+fn choose_hashed(target: &Target, line: &str, adjust: impl FnOnce(&mut Request)) -> Result<Choice, Problem> {
+    let mut hashed = project(line);
+    hashed.hashes.insert(line.to_owned(), vec!["sha256:0a".to_owned()]);
+    choose_for(target, &hashed, adjust)
+}
+
+#[test]
+fn the_hashed_build_is_taken_or_the_user_is_asked() {
+    let (new, old) = (target(&[86], "570.1"), target(&[86], "470.1"));
+    let chosen = |target, line| choose_hashed(target, line, |_| ()).map(|choice| pins(&choice).remove(0));
+    assert_eq!(chosen(&new, "torch==2.5.1").unwrap(), "torch 2.5.1");
+    assert_eq!(chosen(&new, "torch==2.5.1+cu124").unwrap(), "torch 2.5.1+cu124");
+    let refusal = chosen(&old, "torch==2.5.1").unwrap_err();
+    assert!(refusal.hints[0].id == "remedy-unhashed" && refusal.hints[0].to_string().contains("cu118"));
+    let lifted = choose_hashed(&old, "torch==2.5.1", |request| request.backend = "cu118".parse().ok());
+    assert_eq!(lifted.unwrap().name(), "2.5.1+cu118");
+}
+
+#[test]
+fn a_projects_own_build_is_not_held_to_the_catalog() {
+    let (card, wheel) =
+        (target(&[120], "570.1"), "@ https://lab.test/torch-2.5.1-cp311-cp311-linux_x86_64.whl");
+    let own = choose(&card, &format!("torch {wheel}\ntorchvision"), |_| ()).unwrap();
+    assert_eq!((own.source, own.confirmed), (Source::Project, false));
+    assert_eq!(pins(&own)[..2], ["torch 2.5.1", "torchvision 0.20.1"]);
+    let foreign = format!("torch {}", wheel.replace("linux_x86_64", "win_amd64"));
+    assert!(choose(&card, &foreign, |_| ()).unwrap_err().details[0].contains("reason-other-platform"));
+    let overruled = choose(&card, &foreign, |request| request.torch = "==2.8.0".parse().ok()).unwrap();
+    assert!(
+        overruled.source == Source::Pypi
+            && overruled.notes.iter().any(|note| note.id == "choice-own-overruled")
+    );
+
+    let companion = format!("torchvision {}", wheel.replace("torch-2.5.1", "torchvision-0.19.1"));
+    let paired = choose(&target(&[86], "570.1"), &companion, |_| ()).unwrap();
+    assert_eq!(pins(&paired)[..2], ["torch 2.4.1", "torchvision 0.19.1"]);
+    assert_eq!((paired.source, paired.family[1].source), (Source::Pypi, Source::Project));
 }
 
 #[test]

@@ -102,7 +102,7 @@ impl PipConfig {
     }
 
     /// pip stops at any other value, such as one with a comment after it.
-    pub(super) fn is_on(&self, key: &str) -> Result<bool> {
+    pub fn is_on(&self, key: &str) -> Result<bool> {
         match self.get(key).map(|value| value.to_lowercase()).as_deref() {
             None | Some("0" | "false" | "f" | "no" | "n" | "off") => Ok(false),
             Some(value) if crate::text::is_on(value) => Ok(true),

@@ -53,6 +53,15 @@ impl DirectUrl {
         self.dir_info.as_ref().and_then(|_| crate::wheelhouse::local_path(&self.url))
     }
 
+    /// Of the archive, where the installer was given it or worked it out.
+    pub fn sha256(&self) -> Option<String> {
+        let archive = self.archive_info.as_ref()?;
+        let hash = archive["hashes"]["sha256"]
+            .as_str()
+            .or_else(|| archive["hash"].as_str()?.strip_prefix("sha256="));
+        hash.map(str::to_owned)
+    }
+
     pub fn is_editable(&self) -> bool {
         self.dir_info.as_ref().is_some_and(|folder| folder["editable"] == true)
     }

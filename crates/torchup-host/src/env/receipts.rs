@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use torchup_core::env::{Distribution, Env};
-use torchup_core::export::lock::File;
+use torchup_core::export::lock::{File, Hashes};
 use torchup_core::lock::{Artifact, Locked, Source};
 use torchup_core::problem::Result;
 use torchup_core::source_url::UrlVariables;
@@ -258,6 +258,11 @@ impl Receipts {
             }
         });
         let tree = direct.tree();
+        if let Some(sha256) = direct.sha256().or_else(|| receipt?.archive_sha256.clone()) {
+            let hashes = Hashes { sha256: Some(sha256) };
+            package.artifact =
+                Artifact::Archive(File { url: Some(direct.url.clone()), hashes, ..File::default() });
+        }
         Traced { package: Locked { source: Source::Url(direct.url), ..package }, tree, has_changed }
     }
 }

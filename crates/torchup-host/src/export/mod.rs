@@ -32,7 +32,7 @@ pub fn portable_path(path: &Path, project: &Path) -> String {
 
 fn origin(package: &Distribution, project: &Path) -> Option<Origin> {
     let direct = DirectUrl::of(package)?;
-    let url = public_url(direct.url.split('#').next()?);
+    let (url, sha256) = (public_url(direct.url.split('#').next()?), direct.sha256());
     if let Some(repository) = direct.vcs_info {
         let commit = repository["commit_id"].as_str()?.to_owned();
         return Some(Origin::Git { url, commit, subdirectory: direct.subdirectory });
@@ -41,10 +41,7 @@ fn origin(package: &Distribution, project: &Path) -> Option<Origin> {
         let path = portable_path(&wheelhouse::local_path(&url)?, project);
         return Some(Origin::Folder { path, editable: folder["editable"] == true });
     }
-    let archive = direct.archive_info.unwrap_or_default();
-    let sha256 =
-        archive["hashes"]["sha256"].as_str().or_else(|| archive["hash"].as_str()?.strip_prefix("sha256="));
-    Some(Origin::Archive { url, sha256: sha256.map(str::to_owned) })
+    Some(Origin::Archive { url, sha256 })
 }
 
 fn is_from_conda(env: &Env, package: &Distribution) -> bool {

@@ -112,7 +112,7 @@ impl Uv {
         let formats = self.settings.sources.formats.for_query(query);
         command.args(formats.only_binary.iter().map(|name| format!("--only-binary={name}")));
         command.args(formats.no_binary.iter().map(|name| format!("--no-binary={name}")));
-        self.add_list(command, "constraints", &text::join(&query.constraints, "\n"))?;
+        self.add_list(command, "constraints", &text::join(query.constraint_lines(), "\n"))?;
         self.add_list(command, "overrides", &text::join(&query.overrides, "\n"))?;
         self.add_list(command, "excludes", &text::join(&query.excluded, "\n"))?;
         let flags = [

@@ -156,9 +156,13 @@ impl Applier<'_, '_> {
 
     fn add_build_tools(&mut self, env: &Env, build: &Query, progress: &dyn Progress) {
         let present: BTreeSet<String> = packages::list(env).into_iter().map(|package| package.name).collect();
+        if build.hashes.are_required {
+            return;
+        }
         for tool in BUILD_TOOLS.into_iter().filter(|tool| !present.contains(*tool)) {
-            let constraints = build.constraints.clone();
-            let query = Query { constraints, ..Query::new([Requirement::own(tool)], build.terms.clone()) };
+            let (constraints, hashes) = (build.constraints.clone(), build.hashes.clone());
+            let query =
+                Query { constraints, hashes, ..Query::new([Requirement::own(tool)], build.terms.clone()) };
             // A build that needs a tool which cannot be had says so itself.
             if let Ok(installed) = self.run_uv(env, &query, progress) {
                 let receipts = Receipt::of_all(&installed.iter().collect::<Vec<_>>());

@@ -188,7 +188,12 @@ pub fn gather(context: &Context, options: SetupOptions, purpose: Purpose) -> Res
     let Some((mut lock, path)) = found else { return SetupRequest::gather(context, options, purpose) };
     if departs_from(&lock, &options) {
         context.warn(msg!("lock-departed", path = path.display()));
-        return SetupRequest::gather(context, options, purpose);
+        // Its hashes are those of one Python's wheels.
+        let mut request = SetupRequest::gather(context, options, purpose)?;
+        if request.options.build.python.is_some() {
+            request.project.hashes.clear();
+        }
+        return Ok(request);
     }
     let hints = vec![msg!("lock-export-hint"), msg!("lock-ignore-hint")];
     let mut request = gather_locked(context, &lock, &path, options.clone(), purpose, hints)?;

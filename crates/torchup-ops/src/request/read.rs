@@ -36,7 +36,8 @@ fn read_once(context: &Context, options: &SetupOptions, folder: &Path, reading: 
     conda_file::adjust(context, &options.conda, &mut project)?;
     let placement = Placement::new(options, &project, folder, context.offline)?;
     let user = user_config::read(Some(&placement.root), &project)?;
-    let project = project::add_constraints(folder, reading, project, &user.constraints)?;
+    let mut project = project::add_constraints(folder, reading, project, &user.constraints)?;
+    project.requires_hashes |= user.pip_config.is_on("require-hashes")?;
     context.notifier.conceal(&project.variables);
     let sources = Sources::new(context, &options.sources, &user, &project)?;
     Ok(Read { project, original, placement, user, sources })

@@ -89,6 +89,7 @@ pub fn show(
         _ if request.is_from_bundle() => msg!("source-bundle"),
         _ if request.pylock.is_some() => msg!("source-lock"),
         Source::FindLinks => msg!("source-find-links"),
+        Source::Project => msg!("source-project"),
         Source::Conda => msg!("source-conda"),
         Source::Pypi => msg!("source-pypi"),
         Source::TorchIndex => msg!("source-torch-index"),

@@ -13,6 +13,7 @@ mod export;
 mod export_files;
 mod gpus;
 mod hardship;
+mod hashes;
 mod messages;
 mod network;
 mod other_machines;

@@ -75,6 +75,11 @@ fn dependencies(document: &mut DocumentMut) -> Edit<&mut Array> {
     array(table(document.as_table_mut(), parent)?, key)
 }
 
+fn is_platform_wheel(package: &Package) -> bool {
+    let Origin::Archive { url, .. } = &package.origin else { return false };
+    crate::wheel::Wheel::at_url(url).is_some() && !url.contains("-any.whl")
+}
+
 fn source_of_file(url: &str) -> InlineTable {
     match url::Url::parse(url).ok().and_then(|url| url.to_file_path().ok()) {
         Some(path) => InlineTable::from_iter([("path", path.to_string_lossy().as_ref())]),
@@ -238,6 +243,11 @@ impl Frozen {
                 append(list, requirement);
             }
             self.ask_for_own_code(document)?;
+            // Otherwise uv would also resolve for platforms on which the file can never be installed.
+            if self.packages.iter().any(is_platform_wheel) {
+                let uv = table(table(document.as_table_mut(), "tool")?, "uv")?;
+                set(uv, "environments", Array::from_iter([super::lock::environment(self.platform)]));
+            }
         }
         let list = dependencies(document)?;
         for package in self.family() {

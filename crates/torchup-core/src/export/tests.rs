@@ -126,6 +126,19 @@ fn pyproject_pins_follow_the_env_and_leave_the_users_limits() {
 }
 
 #[test]
+fn a_new_pyproject_that_names_a_platforms_wheel_is_for_that_platform() {
+    let mut frozen = frozen();
+    assert!(!frozen.pyproject("", &[]).unwrap().contains("environments"));
+    let url = "http://index.test/whl/triton-3.3.1-cp311-cp311-linux_x86_64.whl".to_owned();
+    frozen.packages[2].origin = Origin::Archive { url: url.clone(), sha256: None };
+    let new = frozen.pyproject("", &[]).unwrap();
+    assert!(new.contains("environments = [\"sys_platform == 'linux'") && new.contains(&url), "{new}");
+    let edited = frozen.pyproject("[project]\nname = 'x'", &[]).unwrap();
+    assert!(!edited.contains("environments") && edited.contains("\"triton ; python_version"), "{edited}");
+    assert!(edited.contains(&format!("triton = {{ url = \"{url}\" }}")), "{edited}");
+}
+
+#[test]
 fn the_image_is_slim_unless_something_compiles_against_torch() {
     let options = dockerfile::Options { project_url: "file:///p/".into(), ..Default::default() };
     let mut frozen = frozen();

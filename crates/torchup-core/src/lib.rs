@@ -40,6 +40,7 @@ pub mod shell;
 pub mod source_url;
 pub mod sources;
 pub mod space;
+pub mod system_proxy;
 pub mod takeover;
 pub mod target;
 pub mod text;

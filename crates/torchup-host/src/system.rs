@@ -6,6 +6,7 @@ use std::path::Path;
 
 use torchup_core::machine::visible::Visibility;
 use torchup_core::machine::{PciDevice, Platform, System};
+use torchup_core::system_proxy::SystemProxy;
 use torchup_core::version::{DriverVersion, MajorMinor};
 
 use crate::places;
@@ -54,6 +55,21 @@ pub fn macos_release() -> Option<String> {
     return crate::macos::setting(c"kern.osproductversion");
     #[cfg(not(target_os = "macos"))]
     None
+}
+
+/// The proxy in the system's own settings. Linux has none but the variables.
+pub fn proxy() -> Option<SystemProxy> {
+    #[cfg(windows)]
+    return crate::windows::proxy();
+    #[cfg(not(windows))]
+    if cfg!(target_os = "macos") {
+        let mut scutil = std::process::Command::new("/usr/sbin/scutil");
+        let printed =
+            crate::process::run(scutil.arg("--proxy"), std::time::Duration::from_secs(5)).ok()?.answer()?;
+        Some(SystemProxy::of_macos(&printed))
+    } else {
+        None
+    }
 }
 
 fn os_name() -> String {

@@ -3,7 +3,6 @@
 mod forward;
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -11,10 +10,11 @@ use base64::Engine;
 use torchup_core::listing::Listing;
 use torchup_core::network::netrc_login;
 use torchup_core::text::{self};
-use ureq::tls::{ClientCert, PemItem, RootCerts, TlsConfig};
+use ureq::tls::{ClientCert, RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy, ProxyProtocol};
 use url::{Origin, Url};
 
+use super::roots::{self, read_pem};
 use crate::places;
 use crate::uv::settings::Settings;
 
@@ -37,19 +37,6 @@ pub struct Client {
 
 pub(crate) fn basic(login: &[u8], password: &[u8]) -> String {
     format!("Basic {}", base64::engine::general_purpose::STANDARD.encode([login, b":", password].concat()))
-}
-
-/// The certificates in a PEM file, and its key.
-fn read_pem(file: &Path) -> (Vec<ureq::tls::Certificate<'static>>, Option<ureq::tls::PrivateKey<'static>>) {
-    let (mut certificates, mut key) = (Vec::new(), None);
-    for item in ureq::tls::parse_pem(&std::fs::read(file).unwrap_or_default()).map_while(Result::ok) {
-        match item {
-            PemItem::Certificate(certificate) => certificates.push(certificate),
-            PemItem::PrivateKey(found) => key = Some(found),
-            _ => {}
-        }
-    }
-    (certificates, key)
 }
 
 impl Client {
@@ -84,14 +71,9 @@ impl Client {
         })
     }
 
-    fn tls(&self, is_unchecked: bool) -> TlsConfig {
-        let bundle = places::path_variable("SSL_CERT_FILE").or_else(|| self.settings.certificates.clone());
-        let mut roots = bundle.map(|file| read_pem(&file).0).filter(|roots| !roots.is_empty());
-        if let Some(roots) = &mut roots {
-            let folders = places::path_list("SSL_CERT_DIR");
-            let files = folders.iter().flat_map(|folder| places::entries(folder));
-            roots.extend(files.flat_map(|file| read_pem(&file).0));
-        }
+    /// Reading the roots takes a while, so plain HTTP goes without them.
+    fn tls(&self, is_needed: bool, is_unchecked: bool) -> TlsConfig {
+        let roots = if is_needed { roots::trusted(&self.settings) } else { None };
         let own =
             places::path_variable("SSL_CLIENT_CERT").or_else(|| self.settings.client_certificate.clone());
         let own = own.map(|file| read_pem(&file));
@@ -118,7 +100,7 @@ impl Client {
         let proxy = key.0.as_deref().map(Proxy::new).transpose()?;
         let forwarder = proxy.clone().filter(|proxy| key.1 && proxy.protocol() == ProxyProtocol::Http);
         let config = Agent::config_builder()
-            .tls_config(self.tls(is_unchecked))
+            .tls_config(self.tls(!key.1 || key.0.is_some(), is_unchecked))
             .proxy(proxy.filter(|_| forwarder.is_none()))
             .http_status_as_error(false)
             .max_redirects(0)

@@ -3,6 +3,7 @@
 pub mod http;
 mod metadata;
 pub mod mirrors;
+pub(crate) mod roots;
 pub mod torch_index;
 
 use std::sync::Arc;

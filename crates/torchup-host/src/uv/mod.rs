@@ -18,6 +18,7 @@ mod trouble;
 mod unhashed;
 pub mod user_config;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, OnceLock};
@@ -28,7 +29,7 @@ use torchup_core::msg;
 use torchup_core::problem::{Problem, Result};
 use torchup_core::resolve::{Query, ResolveError, answers};
 
-use crate::net::Network;
+use crate::net::{Network, roots};
 use crate::owned::Scratch;
 use crate::process::{self, Line, Running};
 use crate::storage::{Storage, ToolCache};
@@ -62,6 +63,8 @@ pub struct Uv {
     /// the `[tool.uv]` of whatever folder we are in.
     scratch: Scratch,
     config_files: ConfigFiles,
+    /// The variable that tells uv which authorities to trust.
+    roots: Option<(&'static str, OsString)>,
     cache: ToolCache,
     own_cache_dir: OnceLock<PathBuf>,
     indexes: Mutex<Vec<Index>>,
@@ -101,6 +104,7 @@ impl Uv {
         let pypi = || find::pypi_of(&program).ok_or_else(unreadable);
         Ok(Self {
             config_files: ConfigFiles::write(scratch.path(), &settings, pypi)?,
+            roots: roots::for_uv(&settings, scratch.path())?,
             program,
             indexes: Mutex::new(settings.indexes.clone()),
             rescued: Mutex::default(),
@@ -142,6 +146,7 @@ impl Uv {
             command.env("UV_CONSTRAINT", others.join(" "))
         };
         self.settings.apply(&mut command);
+        command.envs(self.roots.clone());
         if let Some(index) = self.indexes().first() {
             self.config_files.use_default_index(index.url.as_deref(), &mut command);
         }

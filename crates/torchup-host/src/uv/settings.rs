@@ -22,6 +22,7 @@ pub struct Settings {
     pub indexes: Vec<Index>,
     /// Those of the project. No file that stays may hold their values.
     pub variables: UrlVariables,
+    /// pip's own authorities, which add to the system's.
     pub certificates: Option<PathBuf>,
     pub client_certificate: Option<PathBuf>,
     pub proxies: Proxies,
@@ -95,15 +96,9 @@ impl Settings {
 
     /// Through variables, so that no password shows in the process list.
     pub(super) fn apply(&self, command: &mut Command) {
-        let certificates = self.certificates.as_ref().map(|file| file.display().to_string());
+        self.proxies.apply(command, &self.sources.addresses());
         let own = self.client_certificate.as_ref().map(|file| file.display().to_string());
-        let unless_set = [
-            ("SSL_CERT_FILE", &certificates),
-            ("SSL_CLIENT_CERT", &own),
-            ("HTTPS_PROXY", &self.proxies.of_pip),
-            ("HTTP_PROXY", &self.proxies.of_pip),
-            ("UV_HTTP_TIMEOUT", &self.timeout_seconds),
-        ];
+        let unless_set = [("SSL_CLIENT_CERT", &own), ("UV_HTTP_TIMEOUT", &self.timeout_seconds)];
         for (name, value) in unless_set {
             let is_set =
                 places::variable(name).or_else(|| places::variable(&name.to_ascii_lowercase())).is_some();

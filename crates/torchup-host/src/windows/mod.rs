@@ -8,6 +8,7 @@ pub mod processes;
 use std::path::PathBuf;
 
 use torchup_core::machine::PciDevice;
+use torchup_core::system_proxy::SystemProxy;
 use windows_registry::{CURRENT_USER, Key, LOCAL_MACHINE};
 use windows_sys::Win32::Devices::DeviceAndDriverInstallation::{
     CM_DRP_COMPATIBLEIDS, CM_DRP_SERVICE, CM_GETIDLIST_FILTER_ENUMERATOR, CM_GETIDLIST_FILTER_PRESENT,
@@ -80,6 +81,15 @@ pub fn processor() -> Option<String> {
 pub fn long_paths_are_enabled() -> bool {
     let key = LOCAL_MACHINE.open(r"SYSTEM\CurrentControlSet\Control\FileSystem");
     key.and_then(|key| key.get_u32("LongPathsEnabled")).is_ok_and(|value| value == 1)
+}
+
+pub fn proxy() -> Option<SystemProxy> {
+    let key = CURRENT_USER.open(r"Software\Microsoft\Windows\CurrentVersion\Internet Settings").ok()?;
+    if key.get_u32("ProxyEnable").ok()? == 0 {
+        return None;
+    }
+    let exceptions = key.get_string("ProxyOverride").unwrap_or_default();
+    Some(SystemProxy::of_windows(&key.get_string("ProxyServer").ok()?, &exceptions))
 }
 
 fn subkeys(key: &Key) -> Vec<Key> {

@@ -96,6 +96,18 @@ fn pips_authority_and_client_certificate_are_used() {
 }
 
 #[test]
+fn pips_authority_adds_to_the_others() {
+    let (sandbox, link) = with_cut_index();
+    let tls = Tls::start(&sandbox, &link, false);
+    // Only `ca.pem` vouches for the server, whichever of the two settings names it.
+    for (of_pip, of_system) in [("ca.pem", "client.pem"), ("client.pem", "ca.pem")] {
+        sandbox.write(PIP, format!("[global]\ncert = {}\n", sandbox.path("tls").join(of_pip).display()));
+        let mut setup = setup_afresh(&sandbox, &tls.url);
+        assert_done(&sandbox, setup.env("SSL_CERT_FILE", sandbox.path("tls").join(of_system)).run());
+    }
+}
+
+#[test]
 fn a_login_from_netrc_or_from_uvs_variables_reaches_its_own_host_alone() {
     let (sandbox, link) = with_index();
     let storage = Link::start(sandbox.path("srv"));

@@ -65,7 +65,7 @@ same_build "$env"
 echo "its environment.yml gives the same build, and so does its lock"
 "$TORCHUP" export conda "${sources[@]}" --output ../exported.yml
 if grep -E 'prefix|127\.0\.0\.1' ../exported.yml; then exit 1; fi
-CONDA_CHANNEL_ALIAS=$url/live micromamba create --quiet --yes --prefix "$SCRATCH/again" --file ../exported.yml
+MAMBA_CHANNEL_ALIAS=$url/live micromamba create --quiet --yes --prefix "$SCRATCH/again" --file ../exported.yml
 same_build ../again
 mkdir ../locked
 "$TORCHUP" export lock --find-links ../wheels --output ../locked/pylock.toml
@@ -75,3 +75,10 @@ mkdir ../locked
 echo "what conda kept for the envs goes once they have gone"
 rm -r "$env" ../again ../locked
 [ "$(bytes clean)" -lt $((before / 100)) ]
+
+echo "a mirror whose address has a secret is used, and the secret is not shown"
+ln -s live ../srv/tk-0123456789
+printf 'channels:\n  - %s/${TOKEN}/conda-forge\n' "$url" >~/.condarc
+TOKEN=tk-0123456789 "${setup[@]}" -vv >../said 2>&1
+grep -qF "$url/tk-0123456789" "$env"/conda-meta/six-*.json
+if grep 0123456789 ../said; then exit 1; fi

@@ -49,7 +49,10 @@ impl Channels {
     }
 
     pub fn apply(&self, command: &mut Command) {
-        command.envs(self.alias.as_ref().map(|alias| ("CONDA_CHANNEL_ALIAS", alias)));
+        // mamba 2 reads only a variable of its own.
+        for name in ["CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"] {
+            command.envs(self.alias.as_ref().map(|alias| (name, alias)));
+        }
         if self.has_secret {
             // `--override-channels` would shut these out too, so the channels of the `.condarc` follow them.
             command.env("CONDA_CHANNELS", self.all.join(","));

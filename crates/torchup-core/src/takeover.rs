@@ -1,6 +1,7 @@
 //! When torchup takes a download over from uv. To be able to resume, each wheel is written to disk and hashed
 //! while uv unpacks it. That pays only on a link that is slow or breaks.
 
+use std::mem::take;
 use std::time::Duration;
 
 use crate::text::MIB;
@@ -70,6 +71,9 @@ impl Spell {
 #[derive(Debug, Default)]
 pub struct Watch {
     slow_spells: u32,
+    /// In this spell, how often uv was seen waiting for the link, and how often at work.
+    seen_waiting: u32,
+    seen_working: u32,
     begun: Vec<String>,
     finished: Vec<String>,
     has_begun_again: bool,
@@ -103,8 +107,14 @@ impl Watch {
         self.begun.iter().any(|name| !self.has_finished(name))
     }
 
+    pub fn note_glance(&mut self, is_working: bool) {
+        *(if is_working { &mut self.seen_working } else { &mut self.seen_waiting }) += 1;
+    }
+
+    /// Where the cores or the disk hold uv back, the relay would only add to their work.
     pub fn note(&mut self, spell: Spell) {
-        self.slow_spells = if spell.is_slow() { self.slow_spells + 1 } else { 0 };
+        let is_held_by_link = take(&mut self.seen_waiting) >= take(&mut self.seen_working);
+        self.slow_spells = if is_held_by_link && spell.is_slow() { self.slow_spells + 1 } else { 0 };
     }
 
     pub fn should_take_over(&self) -> bool {
@@ -175,6 +185,19 @@ mod tests {
         };
         assert!(after(&[(100, 10), (110, 10)]) && after(&[(1700, 0), (1700, 0)]));
         assert!(!after(&[(100, 0), (400, 300), (400, 0)]) && !after(&[(1500, 10), (1510, 10)]));
+    }
+
+    #[test]
+    fn a_slow_machine_is_no_slow_link() {
+        let mut watch = Watch::default();
+        let spell = Spell { length: Duration::from_secs(3), unfinished: 800 * MIB, unpacked: 0, gained: 0 };
+        for (is_working, is_taken_over) in [(true, false), (true, false), (false, false), (false, true)] {
+            for glance in [is_working, !is_working, is_working] {
+                watch.note_glance(glance);
+            }
+            watch.note(spell);
+            assert_eq!(watch.should_take_over(), is_taken_over);
+        }
     }
 
     proptest! {

@@ -24,7 +24,7 @@ pub use scratch::Scratch;
 pub(crate) use scratch::write_whole;
 pub(crate) use skeleton::{editable_lines, is_bytecode, is_in_site_packages, is_record};
 pub(crate) use unpacked::Unpacked;
-pub(crate) use unpacking::Unpacking;
+pub(crate) use unpacking::{Removal, Unpacking};
 
 use crate::env::state_folder;
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
 
 use super::OwnedPath;
 use crate::{disk, places};
@@ -57,11 +58,23 @@ impl Unpacking {
         }
     }
 
-    /// Once the child has ended.
-    pub fn remove_leftovers(self) {
-        for folder in self.claimed {
-            let _ = OwnedPath(folder).remove();
-        }
+    /// Once the child has ended. Freeing gigabytes takes a while, so it is done beside other work.
+    pub fn remove_leftovers(self) -> Removal {
+        let remove = move || {
+            for folder in self.claimed {
+                let _ = OwnedPath(folder).remove();
+            }
+        };
+        Removal(std::thread::Builder::new().spawn(remove).ok())
+    }
+}
+
+/// Dropping it waits for the end.
+pub(crate) struct Removal(Option<JoinHandle<()>>);
+
+impl Drop for Removal {
+    fn drop(&mut self) {
+        let _ = self.0.take().map(JoinHandle::join);
     }
 }
 
@@ -84,7 +97,7 @@ mod tests {
         drop(write(".tmpOthers"));
         assert_eq!([unpacking.measure(), unpacking.measure()], [Some((8, 8)), Some((8, 0))]);
         unpacking.claim(std::process::id());
-        unpacking.remove_leftovers();
+        drop(unpacking.remove_leftovers());
         assert_eq!(
             places::entries(cache.path()),
             [".tmpOlder", ".tmpOthers", "archive"].map(|name| cache.path().join(name))

@@ -15,8 +15,8 @@ use super::survey::Incoming;
 use super::{Uv, direct};
 use crate::download::{self, Failure, File, Relay};
 use crate::env::packages;
-use crate::owned::Unpacking;
-use crate::process::{self, End, Line, Output, Running, interrupt};
+use crate::owned::{Removal, Unpacking};
+use crate::process::{self, End, Line, Output, Running, interrupt, table};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 /// How often uv's own download is measured.
@@ -35,6 +35,7 @@ struct Delivery<'a, 'b> {
     install: &'a Query,
     /// `None` for as long as uv downloads by itself.
     relay: Option<Relay>,
+    removals: Vec<Removal>,
     folder: &'a Path,
     packages: Vec<&'a Incoming>,
     on_line: &'b mut dyn FnMut(&str),
@@ -88,7 +89,10 @@ impl Delivery<'_, '_> {
                 Ok(Line::Err(line)) => self.hear(&line, &mut watch),
                 Ok(Line::Out(_)) => {}
                 Err(End::TimedOut) => {
-                    running.id().into_iter().for_each(|uv| unpacking.claim(uv));
+                    if let Some(uv) = running.id() {
+                        unpacking.claim(uv);
+                        watch.note_glance(table::is_working(uv));
+                    }
                     self.show_status();
                     if spell_began.elapsed() >= SPELL {
                         let length = std::mem::replace(&mut spell_began, Instant::now()).elapsed();
@@ -112,7 +116,7 @@ impl Delivery<'_, '_> {
             Running::start(&mut command).map_err(|error| process::cannot_start(&command, &error))?;
         let end = self.follow(&mut running, goal, &mut unpacking);
         running.stop();
-        unpacking.remove_leftovers();
+        self.removals.push(unpacking.remove_leftovers());
         Output { end, stdout: String::new(), stderr: running.errors() }
             .or_fail(msg!("uv-install-failed"))
             .map(drop)
@@ -233,8 +237,16 @@ impl Uv {
                 packages.iter().map(|package| package.name.clone()).filter(is_replaced).collect();
             if names.is_empty() { Ok(()) } else { self.uninstall(interpreter, &names) }
         };
-        let mut delivery =
-            Delivery { uv: self, interpreter, install, relay: None, folder: &folder, packages, on_line };
+        let mut delivery = Delivery {
+            uv: self,
+            interpreter,
+            install,
+            relay: None,
+            removals: Vec::new(),
+            folder: &folder,
+            packages,
+            on_line,
+        };
         delivery.choose_route();
         // The old packages stay usable for as long as the download takes.
         if delivery.packages.iter().any(|package| is_replaced(&package.name))

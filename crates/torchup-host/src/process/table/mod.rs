@@ -33,6 +33,14 @@ pub fn user_name(uid: u32) -> String {
     uid.to_string()
 }
 
+/// Whether one of its threads runs, or waits for a core or a disk. Only Linux tells.
+pub fn is_working(pid: u32) -> bool {
+    places::entries(Path::new(&format!("/proc/{pid}/task"))).iter().any(|thread| {
+        let status = std::fs::read_to_string(thread.join("stat")).unwrap_or_default();
+        status.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with(['R', 'D']))
+    })
+}
+
 /// Fills in who runs what on each card, where the pid is one that we can see.
 pub fn identify(gpus: &mut [Gpu]) {
     let mut names = HashMap::new();

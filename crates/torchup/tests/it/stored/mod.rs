@@ -1,6 +1,6 @@
 //! Stored files: those of each released format open whole, and those of a newer one are left untouched.
 //!
-//! `format-1` holds what the first release wrote, with other paths. Never change it: a new format gets a new folder.
+//! `format-N` holds a file of each kind as it was first written in that format, with other paths. Never change one.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,9 @@ use torchup_core::check::snapshot::Snapshot;
 use torchup_core::export::lock::PyLock;
 use torchup_core::lease::Lease;
 use torchup_core::mirror;
+use torchup_core::source_url::UrlVariables;
 use torchup_host::env::lock::EnvLock;
+use torchup_host::env::receipts::Receipts;
 use torchup_host::env::record::Record;
 use torchup_host::env::transaction;
 use torchup_host::env::{self, activation};
@@ -30,6 +32,8 @@ const VARIABLES: &str = "project/.venv/.torchup/variables.json";
 const JOURNAL: &str = "project/.venv/.torchup/change/journal.json";
 const TOOLKIT: &str = "project/.venv/.torchup/toolkit/toolkit.json";
 const CONDA: &str = "project/.venv/.torchup/conda.json";
+const RECEIPTS: &str = "project/.venv/.torchup/lock.json";
+const URLS: &str = "project/.venv/.torchup/urls.json";
 const CONFIG: &str = "home/.config/torchup/config.toml";
 
 fn sample(name: &str) -> String {
@@ -74,7 +78,7 @@ fn pointer(sandbox: &Sandbox) -> String {
 fn the_first_format_of_an_envs_files_opens_whole() {
     let sandbox = Sandbox::new();
     sandbox.write(".venv/pyvenv.cfg", "");
-    for path in [RECORD, CONSTRAINTS, VARIABLES, TOOLKIT, CONDA] {
+    for path in [RECORD, CONSTRAINTS, VARIABLES, TOOLKIT, CONDA, RECEIPTS, URLS] {
         place(&sandbox, path);
     }
     let env = env::at(&sandbox.path("project/.venv")).unwrap();
@@ -82,6 +86,10 @@ fn the_first_format_of_an_envs_files_opens_whole() {
     assert_whole(&activation::variables(&env).unwrap(), &sample_json("variables.json")["variables"]);
     assert_whole(&home::installed(&env).unwrap(), &sample_json("toolkit.json"));
     assert_whole(&conda::meta::State::read(&env.root).unwrap(), &sample_json("conda.json"));
+    assert_whole(&Receipts::read(&env.root).unwrap(), &sample_json("lock.json"));
+    let mut variables = UrlVariables::default();
+    env::url_variables::recall(&env.root, &mut variables).unwrap();
+    assert_whole(&variables.lines().collect::<Vec<_>>(), &sample_json("urls.json")["urls"]);
     activation::check_formats(&env.root).unwrap();
     assert_eq!(
         torchup_core::text::list(activation::constraints(&env).unwrap()),
@@ -99,6 +107,22 @@ fn the_first_format_of_an_envs_files_opens_whole() {
         .replace("/work/home/miniforge3/envs/demo", sandbox.path("elsewhere").to_str().unwrap());
     store::replace(&sandbox.path(&pointer(&sandbox)), stored).unwrap();
     sandbox.torchup(&["run", "--", "printenv", "VIRTUAL_ENV"]).run().exits(0).says("/elsewhere\n");
+}
+
+#[test]
+fn the_second_format_of_a_journal_is_undone() {
+    let sandbox = Sandbox::new();
+    store::replace(&sandbox.path(JOURNAL), include_str!("format-2/journal.json")).unwrap();
+    let site = "lib/python3.11/site-packages";
+    for (root, version) in [(".venv/.torchup/change/before", "1.0"), (".venv", "2.0")] {
+        sandbox.write(&format!("{root}/{site}/alpha.py"), version);
+        let record = format!("alpha-{version}.dist-info/RECORD");
+        sandbox.write(&format!("{root}/{site}/{record}"), format!("alpha.py,,\n{record},,\n"));
+    }
+    let lock = EnvLock::acquire(&sandbox.path("project/.venv"), || ()).unwrap();
+    assert_eq!(transaction::recover(&lock).unwrap(), Some(transaction::Rollback::default()));
+    let left = sandbox.command("sh").args(["-c", &format!("cd .venv/{site}; ls; cat alpha.py")]).run().stdout;
+    assert_eq!(left, "alpha-1.0.dist-info\nalpha.py\n1.0");
 }
 
 #[test]
@@ -227,6 +251,7 @@ fn a_newer_format_is_named_and_left_untouched() {
     );
     check(VARIABLES, NEWER_JSON, &[change, toolkit, run, ("verify", 2)]);
     check(CONSTRAINTS, &sample("constraints.txt").replace("format 1", "format 2"), &[change]);
+    check(RECEIPTS, NEWER_JSON, &[change]);
     check(TOOLKIT, NEWER_JSON, &[toolkit]);
     check(&pointer(&sandbox), NEWER_JSON, &[change, remove, run, ("verify", 2)]);
     check(

@@ -322,7 +322,11 @@ impl Setup<'_> {
             variant: Some(choice.variant.clone()),
             cpu_on_purpose: self.request.options.build.backend == Some(Variant::Cpu),
             as_of: self.request.options.project.as_of.clone(),
-            named_sources: self.request.named_sources.clone(),
+            named_sources: if self.request.sources.has_missed_projects_source() {
+                String::new()
+            } else {
+                self.request.named_sources.clone()
+            },
             to_rebuild: built.stale.clone(),
             // conda has just put back all that it can.
             never_installed: missing::of_conda(env),
@@ -374,7 +378,8 @@ impl Setup<'_> {
             }
             return Ok(Outcome { report: Some(report), ..outcome });
         }
-        if shortfall.is_none() {
+        // The next run asks that source again.
+        if shortfall.is_none() && !request.sources.has_missed_projects_source() {
             Receipts::settle(env)?;
             let Inputs { digest: inputs, source_options } = self.inputs.clone();
             let record = Record::read(&env.root)?.unwrap_or_default();

@@ -167,6 +167,12 @@ impl Sources {
             .map(|(location, _)| location)
     }
 
+    /// Whether this run has done without a source of the project's own, so that a namesake may have come in.
+    pub fn has_missed_projects_source(&self) -> bool {
+        let is_own = |location: &Location| location.named_by == NamedBy::Project && !location.is_public;
+        self.troubles.get().is_some() && self.passed_over().any(is_own)
+    }
+
     /// A refusal is not an empty index.
     fn require_logins(&self, uv: &Uv) -> Result<()> {
         for (index, _) in self.troubles().iter().filter(|(_, trouble)| *trouble == Trouble::Denied) {

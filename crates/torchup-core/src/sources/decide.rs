@@ -139,11 +139,22 @@ impl<'a> Decision<'a> {
         add(list, location);
     }
 
+    /// A pin brings one package and no other, so it holds for any that is not ours to choose. PyTorch's own host
+    /// is asked only while the PyTorch index is on.
+    fn holds_on_torch_index(&self, pin: &IndexPin) -> bool {
+        let is_chosen_by_us = FAMILY.iter().any(|name| pin.covers(name)) || pin.package.contains("triton");
+        let may_be_asked = self.torch_index().is_some() || !pin.url.expose().contains("pytorch.org/");
+        is_for_torch(&pin.url) && !is_chosen_by_us && may_be_asked && !self.set.has_no_index()
+    }
+
     fn add_projects(&mut self) -> Result<()> {
         // Whoever has no index has no network in mind, so only the project's folders count.
         let is_cut_off = matches!(self.set.no_index, Some(NamedBy::Option | NamedBy::User));
         for source in &self.project.sources {
             match &source.value {
+                PackageSource::Pin(pin) if self.holds_on_torch_index(pin) => {
+                    self.add_pin(pin, &source.origin)?;
+                }
                 other if is_for_torch(other.url()) || is_cut_off && is_remote(other.url()) => {}
                 PackageSource::Pin(pin) if !self.set.has_no_index() => self.add_pin(pin, &source.origin)?,
                 other => self.add_source(other, NamedBy::Project),
@@ -166,9 +177,16 @@ impl<'a> Decision<'a> {
         // In pip too, a file's `--index-url` takes the place of every index in the settings.
         let is_projects_own = |index: &Location| index.named_by == NamedBy::Project && !index.is_public;
         let has_own_index = self.set.default_index.as_ref().is_some_and(is_projects_own);
+        // uv would not look in pip's extra indexes at all. Last in line, they cannot loosen the project's order.
+        let has_own_first_index = self.set.first_indexes.iter().any(is_projects_own);
         for source in &user.pip.sources {
-            if !has_own_index || matches!(source, PackageSource::Links(_)) {
-                self.add_source(source, NamedBy::User);
+            match source {
+                PackageSource::Links(_) => self.add_source(source, NamedBy::User),
+                _ if has_own_index => {}
+                PackageSource::ExtraIndex(url) if has_own_first_index => {
+                    self.add_source(&PackageSource::FallbackIndex(url.clone()), NamedBy::User);
+                }
+                _ => self.add_source(source, NamedBy::User),
             }
         }
         Ok(())

@@ -137,6 +137,24 @@ impl SourceSet {
         !self.has_no_index() && self.default_index.as_ref().is_none_or(gives_way)
     }
 
+    /// The user's own index that this file lies under, if its path seems to hold a token. Nothing tells for
+    /// sure, and no file can be named without it.
+    pub fn secret_index_of(&self, file: &str) -> Option<&Location> {
+        const SHORTEST_TOKEN: usize = 12;
+        let is_token = |part: &&str| {
+            part.len() >= SHORTEST_TOKEN
+                && part.chars().all(|c| c.is_ascii_alphanumeric())
+                && part.contains(|c: char| c.is_ascii_digit())
+                && part.contains(|c: char| c.is_ascii_alphabetic())
+        };
+        let shares_token = |url: &str| {
+            let mut tokens = url.split('/').skip(3).filter(is_token);
+            url.starts_with("http") && tokens.any(|token| file.split('/').any(|part| part == token))
+        };
+        let mut all = self.indexes().chain(&self.find_links);
+        all.find(|index| index.named_by == NamedBy::User && shares_token(index.url.expose()))
+    }
+
     pub fn is_pinned(&self, package: &str) -> bool {
         self.index_pins.iter().any(|pin| pin.covers(package))
     }

@@ -331,3 +331,25 @@ proptest! {
         let _ = PipConfig::default().add_file(Path::new("pip.conf"), &content);
     }
 }
+
+#[test]
+fn pips_extra_index_does_not_loosen_a_projects_first_index() {
+    let project = format!("{NEEDS}[[tool.uv.index]]\nurl = '<lab>'");
+    let set = set(&[("pyproject.toml", &project), ("$PIP_EXTRA_INDEX_URL", "<ngc>")]);
+    assert_eq!((&*shown(&set), set.strategy), ("first:lab then:ngc", IndexStrategy::FirstIndex));
+}
+
+#[test]
+fn a_pin_of_another_package_holds_on_an_index_like_pytorchs() {
+    let index = "[[tool.uv.index]]\nname = 'a'\nurl = 'https://lab.test/whl/cu128'\nexplicit = true";
+    let pins = "[tool.uv.sources]\nours = { index = 'a' }\ntorch = { index = 'a' }";
+    let set = set(&[("pyproject.toml", &format!("{NEEDS}{index}\n{pins}"))]);
+    assert!(set.is_pinned("ours") && !set.is_pinned("torch"));
+}
+
+#[test]
+fn a_token_in_the_path_of_the_users_index_is_told() {
+    let set = set(&[("$PIP_EXTRA_INDEX_URL", "https://a.test/Zk9abcdefgh123/lab/simple")]);
+    assert!(set.secret_index_of("https://files.test/Zk9abcdefgh123/ours.whl").is_some());
+    assert!(set.secret_index_of("https://a.test/lab/ours.whl").is_none());
+}

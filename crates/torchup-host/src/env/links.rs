@@ -7,6 +7,9 @@ use std::collections::BTreeSet;
 use std::io::Result;
 use std::path::{Path, PathBuf};
 
+use torchup_core::catalog::FAMILY;
+use torchup_core::project::neighbours::is_cuda_runtime;
+
 use super::snapshot;
 use crate::owned::tree::{self, Listing};
 use crate::owned::{self, Installer, OwnedPath, Record};
@@ -39,15 +42,18 @@ pub(super) fn find(root: &Path, listing: &Listing) -> Result<Vec<FolderLink>> {
     Ok(candidates.into_iter().filter(|link| before.claim(link).is_none()).map(describe).collect())
 }
 
-/// Returns the links that it took away. One that holds only wheels which are sure to stay is left.
+/// Returns the links that it took away. A build needs torch, so one is left if it holds only torch and its
+/// libraries, and they are sure to stay.
 pub(super) fn detach(
     root: &Path,
     links: &[FolderLink],
     may_replace: &dyn Fn(&str) -> bool,
 ) -> Result<Vec<PathBuf>> {
+    let stays =
+        |name: &String| (FAMILY.contains(&name.as_str()) || is_cuda_runtime(name)) && !may_replace(name);
     let mut detached = Vec::new();
     for FolderLink { path, wheels } in links {
-        if (wheels.is_empty() || wheels.iter().any(|name| may_replace(name)))
+        if (wheels.is_empty() || !wheels.iter().all(stays))
             && let Some(link) = OwnedPath::with_copy(&root.join(path), &snapshot::folder(root).join(path))
         {
             link.remove()?;

@@ -21,8 +21,8 @@ pub enum Watch {
     Metadata,
     NativeCode,
     AllCode {
-        /// The names of the files that were installed, among which is its data.
-        installed: BTreeSet<String>,
+        /// The files that were installed, relative to site-packages.
+        installed: BTreeSet<PathBuf>,
     },
 }
 
@@ -94,6 +94,18 @@ fn files_in(tree: &Path) -> Vec<PathBuf> {
     files
 }
 
+/// A run may write a `config.yaml` or a copy of its script into the tree, and those are no part of the package.
+fn would_be_installed(file: &Path, installed: &BTreeSet<PathBuf>) -> bool {
+    let parts: Vec<_> = file.iter().collect();
+    let is_installed = (0..parts.len()).any(|start| installed.contains(&PathBuf::from_iter(&parts[start..])));
+    // A module may be new, and a package's folder may have another name in the tree.
+    let is_module = || {
+        let top = |other: &PathBuf| other.iter().next().is_some_and(|top| parts.contains(&top));
+        installed.iter().any(|other| top(other) || parts.len() <= 3 && other.file_name() == file.file_name())
+    };
+    is_installed || kind(file) == "py" && is_module()
+}
+
 /// Changes when the tree does, and not when it is moved. `None` if it is not there.
 pub fn of_tree(tree: &Path, watch: &Watch) -> Option<String> {
     let name = |path: &Path| path.strip_prefix(tree).unwrap_or(path).display().to_string();
@@ -103,8 +115,7 @@ pub fn of_tree(tree: &Path, watch: &Watch) -> Option<String> {
     }
     let files = if *watch == Watch::Metadata { Vec::new() } else { files_in(tree) };
     for file in files {
-        let is_copied = matches!(watch, Watch::AllCode { installed }
-            if kind(&file) == "py" || installed.contains(places::file_name(&file)));
+        let is_copied = matches!(watch, Watch::AllCode { installed } if would_be_installed(Path::new(&name(&file)), installed));
         if is_copied || NATIVE.contains(&kind(&file)) {
             lines.push(format!("{} {:?}", name(&file), of_file(&file)));
         } else if *watch == Watch::NativeCode && BUILT.contains(&kind(&file)) {

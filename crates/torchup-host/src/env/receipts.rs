@@ -75,7 +75,10 @@ fn tree_state(package: &Distribution, direct: &DirectUrl) -> Option<String> {
         false => {
             let files =
                 packages::files(package).into_iter().filter(|file| !file.starts_with(&package.dist_info));
-            Watch::AllCode { installed: files.map(|file| places::file_name(&file).to_owned()).collect() }
+            let site = package.dist_info.parent()?;
+            Watch::AllCode {
+                installed: files.filter_map(|file| Some(file.strip_prefix(site).ok()?.to_owned())).collect(),
+            }
         }
         true if is_native() => Watch::NativeCode,
         true => Watch::Metadata,

@@ -13,7 +13,7 @@ use super::settings::Settings;
 use crate::places;
 
 /// These would choose torch behind our back, or write elsewhere than we ask. No option takes them back.
-const OVERRULED: [&str; 5] = ["torch-backend", "target", "prefix", "output-file", "no-deps"];
+const OVERRULED: [&str; 6] = ["verify-hashes", "torch-backend", "target", "prefix", "output-file", "no-deps"];
 /// These have gone into the set of sources, which may have decided against them.
 const SOURCE_KEYS: [&str; 12] = [
     "index",

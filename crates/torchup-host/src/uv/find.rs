@@ -58,6 +58,17 @@ pub(super) fn pypi_of(program: &Path) -> Option<String> {
     output.answer()?.lines().find_map(|line| line.strip_prefix("--index-url ")).map(str::to_owned)
 }
 
+/// The same of pip, for a machine that has no uv yet. Its help names its default.
+pub(super) fn pypi_of_pip() -> Option<String> {
+    let mut command = Command::new(["python3", "python"].into_iter().find_map(places::on_path)?);
+    command.args(["-m", "pip", "--isolated", "install", "--help"]);
+    command.env("PIP_CONFIG_FILE", if cfg!(windows) { "nul" } else { "/dev/null" });
+    let output = process::run(&mut command, ASK_LIMIT).ok()?;
+    let help = output.answer()?;
+    let mut words = help.split_whitespace().map(|word| word.trim_end_matches([')', '.']));
+    words.find(|word| word.starts_with("https://") && word.ends_with("/simple")).map(str::to_owned)
+}
+
 /// Keeps a copy of this uv for torchup's own use, as from a bundle.
 pub fn adopt(program: &Path) -> Result<()> {
     let Some(folder) = private_folder() else { return Ok(()) };

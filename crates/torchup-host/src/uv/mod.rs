@@ -44,7 +44,8 @@ pub use survey::{Incoming, size_if_local, unpacked_sizes};
 pub use trouble::Trouble;
 
 /// These would redirect the install, or choose torch behind our back.
-const OVERRULED_VARIABLES: [&str; 7] = [
+const OVERRULED_VARIABLES: [&str; 8] = [
+    "UV_NO_VERIFY_HASHES",
     "UV_TORCH_BACKEND",
     "UV_PYTHON",
     "UV_SYSTEM_PYTHON",

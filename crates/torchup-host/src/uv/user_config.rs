@@ -52,7 +52,8 @@ pub fn read(env_root: Option<&Path>, project: &Project) -> Result<UserConfig> {
     let saved = config::get("torch-index")?.map(|saved| saved.to_string());
     user.torch_index = Some(saved.unwrap_or_else(|| torch_index::DEFAULT.to_owned()));
     if project.sources.iter().any(|source| matches!(source.value, PackageSource::Index(_))) {
-        user.pypi = super::find().and_then(|program| super::find::pypi_of(&program));
+        user.pypi =
+            super::find().map_or_else(super::find::pypi_of_pip, |program| super::find::pypi_of(&program));
         user.mirrors = mirrors::known()?.into_iter().filter_map(|mirror| mirror.pypi).collect();
     }
     Ok(user)

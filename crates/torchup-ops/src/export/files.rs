@@ -98,6 +98,14 @@ impl Export {
         Offers { linked, main_index, other_indexes }
     }
 
+    fn refuse_secret(&self, name: &str, url: &str) -> Result<()> {
+        if self.request.sources.settings.sources.secret_index_of(url).is_none() {
+            return Ok(());
+        }
+        Err(Problem::failed(msg!("export-token-in-path", name = name))
+            .hint(msg!("export-token-in-path-hint")))
+    }
+
     /// The env as pins. A package whose pin falls short of `least` is named by its file.
     fn pinned(&self, least: PinReach, is_wanted: impl Fn(&Package) -> bool) -> Result<Frozen> {
         let wanted: Vec<&Package> =
@@ -118,6 +126,7 @@ impl Export {
             let best = entry.best_wheel(frozen.python, &self.request.target);
             let Some(file) = best.or(entry.sdist.as_ref()).or(entry.files().next()) else { continue };
             if !is_pin_enough {
+                self.refuse_secret(&package.name, file.location())?;
                 package.origin =
                     Origin::Archive { url: as_url(file.location()), sha256: file.hashes.sha256.clone() };
                 if file.wheel().is_some() {
@@ -149,6 +158,9 @@ impl Export {
         self.warn_of_unnamed(&all);
         let Confirmed { packages, from_python, .. } = self.confirm_all(&all)?;
         let mut entries: Vec<Entry> = packages.into_iter().map(Entry::from).collect();
+        for entry in &entries {
+            entry.files().try_for_each(|file| self.refuse_secret(&entry.name, file.location()))?;
+        }
         let scratch = self.request.sources.storage.scratch()?;
         for file in entries.iter_mut().flat_map(Entry::files_mut).filter(|file| file.hashes.sha256.is_none())
         {

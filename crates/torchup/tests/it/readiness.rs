@@ -174,6 +174,7 @@ fn a_changed_setup_py_or_source_tree_is_installed_again() {
     sandbox.write("lib/mine.py", "VALUE = 22");
     sandbox.setup(&[]).run().exits(0);
     assert_eq!(python(&sandbox, "import mine; print(mine.VALUE)"), "22\n");
+    sandbox.write("lib/runs/1/code/train.py", "");
     assert_nothing_to_do(&sandbox);
 }
 

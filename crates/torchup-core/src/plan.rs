@@ -95,8 +95,8 @@ pub struct Plan {
     pub additions: Vec<&'static str>,
     /// Installed or not, these must come from their source: `==2.5.1` is met by a CPU build too.
     pub reinstall: BTreeSet<String>,
-    /// Installed packages that the sources now supply from another file.
-    pub other_source: BTreeSet<String>,
+    /// The env's packages came from other sources, so each may have to give way.
+    pub has_other_sources: bool,
     /// The family's wheels on the PyTorch index.
     pub links: Vec<String>,
     /// The requirements are complete, as a lock's are.
@@ -222,7 +222,7 @@ pub fn plan(choice: &Choice, project: &Project, target: &Target) -> Plan {
         persistent_constraints: Vec::new(),
         additions: Vec::new(),
         reinstall: BTreeSet::new(),
-        other_source: BTreeSet::new(),
+        has_other_sources: false,
         links: Vec::new(),
         no_dependencies: false,
         upgrade: false,

@@ -15,7 +15,7 @@ use torchup_core::requirement::Markers;
 use torchup_core::resolve::date::{self, OwnDate};
 use torchup_core::resolve::retry::{Attempt, Retries, Retry};
 use torchup_core::resolve::search::Reach;
-use torchup_core::resolve::{Failure, ResolveError, Terms, with_other_source};
+use torchup_core::resolve::{Failure, ResolveError, Terms};
 use torchup_core::select::{Choice, Source};
 use torchup_core::version::Variant;
 use torchup_core::{msg, text};
@@ -234,12 +234,7 @@ impl Setup<'_> {
             let is_named = |name: &str| request.project.wants(name, &markers).is_some();
             plan = conda.rest_of(plan, is_named, &state, &packages::family(&state.env));
         }
-        if self.has_other_sources(&state) {
-            let (terms, sources) = (self.terms(&state)?, &request.sources.settings.sources);
-            plan.other_source = installer.resolving(&state.env, |resolver| {
-                with_other_source(&plan, terms, sources, &state, resolver)
-            })?;
-        }
+        plan.has_other_sources = self.has_other_sources(&state);
         let solved = installer.solve(&plan, self.terms(&state)?, &state).map_err(|mut error| {
             if let Some(file) = &request.project.conda
                 && error.failure != Failure::Other

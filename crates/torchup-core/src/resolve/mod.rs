@@ -13,7 +13,6 @@ mod solve;
 pub(crate) mod tests;
 
 pub use answers::Failure;
-pub use other_source::with_other_source;
 pub use query::{AsOf, Builds, Query, RequirementLine, Terms};
 pub use solve::{mend, solve, solve_query};
 

@@ -93,7 +93,7 @@ fn breaks_its_pin(package: &Locked, sources: &SourceSet) -> bool {
 }
 
 /// For an env that was set up from other sources. A package that these sources lack stays, as with pip.
-pub fn with_other_source(
+pub(super) fn with_other_source(
     plan: &Plan,
     terms: Terms,
     sources: &SourceSet,

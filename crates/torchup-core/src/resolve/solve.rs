@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::other_source::with_other_source;
 use super::{Builds, Failure, Query, RequirementLine, ResolveError, Resolver, Terms};
 use crate::changes::Reason;
 use crate::env::EnvState;
@@ -91,7 +92,11 @@ pub fn solve_query(
 }
 
 /// The installed packages that a resolver would keep, and must not.
-fn must_be_reinstalled(plan: &Plan, env: &EnvState) -> Vec<(String, Reason)> {
+fn must_be_reinstalled(
+    plan: &Plan,
+    other_source: &BTreeSet<String>,
+    env: &EnvState,
+) -> Vec<(String, Reason)> {
     // conda's packages are not uv's to replace.
     let is_too_new = |name: &String| {
         env.conda.is_none() && plan.as_of.as_ref().is_some_and(|as_of| !as_of.exempt.contains(name))
@@ -106,7 +111,7 @@ fn must_be_reinstalled(plan: &Plan, env: &EnvState) -> Vec<(String, Reason)> {
     let reason = |package: &Locked| {
         if plan.reinstall.contains(&package.name) {
             Some(Reason::OtherBuild)
-        } else if plan.other_source.contains(&package.name) {
+        } else if other_source.contains(&package.name) {
             Some(Reason::OtherSource)
         } else if is_too_new(&package.name) {
             Some(Reason::Dated)
@@ -187,7 +192,13 @@ pub fn solve(
     env: Option<&EnvState>,
     resolver: &dyn Resolver,
 ) -> Result<(Lock, Vec<&'static str>), ResolveError> {
-    let reasons = env.map(|env| must_be_reinstalled(plan, env)).unwrap_or_default();
+    let other_source = match env {
+        Some(env) if plan.has_other_sources => {
+            with_other_source(plan, terms.clone(), sources, env, resolver)?
+        }
+        _ => BTreeSet::new(),
+    };
+    let reasons = env.map(|env| must_be_reinstalled(plan, &other_source, env)).unwrap_or_default();
     let base =
         Query { reinstall: reasons.iter().map(|(name, _)| name.clone()).collect(), ..plan.query(terms) };
     let is_mended = |(name, reason): &&(String, Reason)| {

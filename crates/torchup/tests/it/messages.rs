@@ -95,11 +95,12 @@ fn the_code_gives_each_message_the_arguments_it_uses() {
 }
 
 /// The starts of the ids that the code builds from a name.
-const BUILT: [&str; 12] = [
+const BUILT: [&str; 13] = [
     "bench-verdict-",
     "bench-work-",
     "check-",
     "config-key-",
+    "defect-",
     "details-feature-",
     "explain-here-",
     "fault-",
@@ -115,7 +116,9 @@ const BUILT: [&str; 12] = [
 fn every_message_is_used() {
     let crates = places::entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     let probes = crates.iter().flat_map(|folder| places::entries(&folder.join("probes")));
-    let files = crates.iter().flat_map(|folder| sources(&folder.join("src"))).chain(probes);
+    let catalog_data = [Path::new(env!("CARGO_MANIFEST_DIR")).join("../torchup-core/data/catalog.toml")];
+    let files =
+        crates.iter().flat_map(|folder| sources(&folder.join("src"))).chain(probes).chain(catalog_data);
     let mut code = String::new();
     for file in files.filter(|file| file.is_file() && !file.ends_with("tests.rs")) {
         code.extend(std::fs::read_to_string(file).unwrap().split("#[cfg(test)]\nmod tests {").next());

@@ -116,6 +116,7 @@ impl<'a> Move<'a> {
 }
 
 /// The env's interpreter and its toolkit are made of links, some of which name the env.
+#[cfg_attr(not(unix), expect(clippy::unnecessary_wraps))]
 fn repair_links(inventory: &Inventory, moved: &Move) -> Result<()> {
     #[cfg(unix)]
     for file in &inventory.listing.files {

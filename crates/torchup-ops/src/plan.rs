@@ -8,7 +8,6 @@ use torchup_core::lock::Lock;
 use torchup_core::plan::Plan;
 use torchup_core::problem::Result;
 use torchup_core::resolve::retry::Attempt;
-use torchup_host::env::{self, state};
 
 use crate::choose::{self, Decision};
 use crate::options::SetupOptions;
@@ -66,8 +65,7 @@ pub fn plan(
     // `setup` learns that the index lacks a torch by trying it, which a plan cannot.
     let attempt =
         Attempt { as_of: request.options.project.as_of.clone(), asks_index: true, ..Attempt::default() };
-    let existing = if request.is_foreign() { None } else { env::at(&request.placement.root) };
-    let existing = existing.as_ref().map(state::read_records).transpose()?;
+    let existing = if request.is_foreign() { None } else { request.env_records.clone().transpose()? };
     let (decision, chosen) = choose::decide(context, &request, &attempt, existing.as_ref())?;
     Ok(match chosen {
         Ok(chosen) => {

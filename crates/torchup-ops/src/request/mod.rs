@@ -9,6 +9,7 @@ mod read;
 use std::path::PathBuf;
 
 use torchup_core::catalog::Catalog;
+use torchup_core::env::EnvState;
 use torchup_core::export::lock::PyLock;
 use torchup_core::machine::{Machine, Nvidia, Platform};
 use torchup_core::msg;
@@ -18,7 +19,7 @@ use torchup_core::sources::sources;
 use torchup_core::target::Target;
 use torchup_core::version::Variant;
 use torchup_host::driver::{Detail, Observation};
-use torchup_host::env::{self, packages};
+use torchup_host::env::{self, packages, state};
 use torchup_host::{places, store, system};
 
 use crate::Context;
@@ -42,6 +43,8 @@ pub struct SetupRequest {
     pub(crate) unmet_conda_file: Option<Problem>,
     /// A digest of the sources that the files and the settings name, whatever the options make of them.
     pub(crate) named_sources: String,
+    /// What the env's records tell, if there is an env and the purpose is reading.
+    pub(crate) env_records: Option<Result<EnvState>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -94,6 +97,8 @@ impl SetupRequest {
         let set = &in_use.settings.sources;
         project.sources.retain(|source| set.uses(source.value.url()));
         project.notes.extend(set.notes.iter().cloned());
+        let env = if purpose == Purpose::Reading { env::at(&placement.root) } else { None };
+        let env_records = env.as_ref().map(state::read_records);
 
         let machine = observation.finish();
         let target = target(context, &options, &machine)?;
@@ -116,6 +121,7 @@ impl SetupRequest {
             placement,
             sources: in_use,
             named_sources,
+            env_records,
             unmet_conda_file,
         })
     }

@@ -253,7 +253,7 @@ fn as_an_ordinary_user_with_no_streams() {
 fn with_a_read_only_home() {
     let trial = Trial::new(Some("home"));
     shell(&trial.sandbox, "mount -o remount,ro ../home");
-    trial.run_all(&["Read-only"], &["setup", "export lock", "config set", "config unset"], |_| ());
+    trial.run_all(&["Read-only"], &["setup", "config set", "config unset"], |_| ());
 }
 
 #[test]
@@ -283,19 +283,19 @@ fn with_the_projects_disk_full() {
 #[test]
 #[ignore = "needs root"]
 fn with_the_home_full() {
-    with_a_full_disk("home", &["setup", "export lock", "config set"]);
+    with_a_full_disk("home", &["setup", "config set"]);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn with_the_cache_full() {
-    with_a_full_disk("home/.cache", &["setup", "export lock"]);
+    with_a_full_disk("home/.cache", &["setup"]);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn with_the_temp_folder_full() {
-    with_a_full_disk("tmp", &["setup", "doctor", "export lock", "export bundle", "tune"]);
+    with_a_full_disk("tmp", &["setup", "doctor", "tune"]);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 # Breaks a real torch in several ways. Python says whether the env is broken, and doctor must name the cause.
 cargo build --locked --quiet
 cd "$SCRATCH"
-uv venv --quiet --python '>=3.9,<3.14' sound
+# Each case works on a copy, which must not count as a moved env.
+uv venv --quiet --relocatable --python '>=3.9,<3.14' sound
 uv pip install --quiet --python sound torch==2.7.1 torchvision==0.22.1
 uv pip install --quiet --python sound --no-deps --target old nvidia-nvjitlink-cu12==12.1.105 nvidia-cudnn-cu12==9.1.0.70
 

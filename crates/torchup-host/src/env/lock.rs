@@ -14,7 +14,7 @@ pub const LOCK_FILE: &str = "lock";
 pub struct EnvLock {
     root: PathBuf,
     root_existed: bool,
-    _file: File,
+    file: Option<File>,
 }
 
 fn lock_path(root: &Path) -> PathBuf {
@@ -57,7 +57,7 @@ impl EnvLock {
         let is_current = path
             .metadata()
             .is_ok_and(|now| file.metadata().is_ok_and(|held| super::same_inode(&now, &held) != Some(false)));
-        Ok(is_current.then(|| Self { root: root.to_owned(), root_existed, _file: file }))
+        Ok(is_current.then(|| Self { root: root.to_owned(), root_existed, file: Some(file) }))
     }
 
     pub fn root(&self) -> &Path {
@@ -74,6 +74,8 @@ impl Drop for EnvLock {
             return;
         }
         let _ = OwnedPath::in_state_folder(&self.root, &lock_path(&self.root)).map(OwnedPath::remove);
+        // Windows keeps the name of a deleted file until it is closed.
+        drop(self.file.take());
         owned::remove_if_empty(&state);
         if !self.root_existed {
             owned::remove_if_empty(&self.root);

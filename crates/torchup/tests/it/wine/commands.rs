@@ -54,7 +54,7 @@ fn an_env_is_listed_carried_mended_and_removed() {
     windows.torchup("export bundle -o 包").exits(0).says("& '包/bin/torchup.exe'");
     windows.torchup("setup --bundle 包 --env carried --offline").exits(0).says("passed on GPU 0");
     windows.torchup("env remove carried --yes").exits(0);
-    assert!(!windows.sandbox.path("project/carried").exists());
+    assert_eq!(windows.sandbox.command("find").arg("carried").run().stdout, "");
 
     let scripted = format!("{}os._exit(0)\n", include_str!("../support/scripted_python.py"));
     windows.sandbox.write("scripted/sitecustomize.py", scripted);
